@@ -196,6 +196,15 @@ def test_a_kernel_takes_any_array_of_the_right_size(dialect, te, rng):
         kernel("other")
 
 
+def test_a_kernel_writes_nothing_if_one_output_is_read_only(dialect):
+    flat = descriptor((3, 5))
+    dialect("impl.softmax_cross_entropy_with_logits").softmax_cross_entropy_with_logits(flat, flat, flat, flat, "loss")
+    x, loss = np.ones((3, 5), np.float32), np.zeros(3, np.float32)
+    with pytest.raises(adjoin.Error, match="read-only"):
+        kernel("loss")(x, x, loss, np.broadcast_to(np.zeros((3, 1), np.float32), (3, 5)).T)
+    assert not loss.any()
+
+
 # te.lang.cce
 
 HALVES = np.float32([-2.5, -1.5, -0.5, 0.49999997, 0.5, 1.5, 2.5, 2.7])

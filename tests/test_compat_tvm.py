@@ -271,6 +271,25 @@ def test_one_array_may_be_an_input_and_an_output(tvm):
     assert_array_equal(a.numpy(), np.arange(37)[::-1])
 
 
+def test_a_call_that_fails_leaves_the_array_that_it_updates(tvm):
+    w, ids = tvm.te.placeholder((2,), name="w"), tvm.te.placeholder((2,), "int32", name="ids")
+    new = tvm.te.compute((2,), lambda i: w[i] - w[ids[i]] / 2)
+    update = tvm.build(tvm.te.create_schedule(new.op), [w, ids, new])
+    weights = tvm.nd.array(np.float32([4, 8]))
+    with pytest.raises(IndexError):
+        update(weights, np.int32([1, 7]), weights)
+    assert weights.numpy().tolist() == [4, 8]
+    update(weights, np.int32([1, 0]), weights)
+    assert weights.numpy().tolist() == [0, 6]
+
+
+def test_a_copy_that_fails_leaves_the_array(tvm):
+    a = tvm.nd.array(np.float32([4, 8]))
+    with pytest.raises(ValueError, match="could not convert"):
+        a.copyfrom(np.array([1, "two"], object))
+    assert a.numpy().tolist() == [4, 8]
+
+
 def test_lower_shows_the_loops_even_without_every_argument(tvm):
     s, (x, y) = doubling(tvm)
     before = tvm.lower(s, [x, y])

@@ -176,6 +176,17 @@ def test_build_fills_arrays_on_a_gpu(framework):
         function(ramp(4), memory[:4], 2.0)
 
 
+def test_a_build_that_fails_leaves_its_output_on_a_gpu(framework):
+    x, ids = te.placeholder((3,), name="x"), te.placeholder((3,), "int32", name="ids")
+    y, out = topi.take(x, ids), framework.put(ramp(3))
+    function = adjoin.build(te.create_schedule(y.op), [x, ids, y], "cuda")
+    with pytest.raises(BoundsError):
+        function(framework.put(ramp(3)), framework.put(np.int32([2, 0, 3])), out)
+    assert list(framework.get(out)) == [0, 1, 2]
+    function(framework.put(ramp(3)), framework.put(np.int32([2, 0, 1])), out)
+    assert list(framework.get(out)) == [2, 0, 1]
+
+
 def test_build_guards_what_autograd_holds(cuda):
     x, rate, y = scaled()
     function = adjoin.build(te.create_schedule(y.op), [x, rate, y], "cuda")

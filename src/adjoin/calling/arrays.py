@@ -64,12 +64,13 @@ def returning(program: Program, sizes: Sizes, examples: Sequence[Array]) -> Call
 
 
 def filling(program: Program, sizes: Sizes) -> Callable[[Sequence[Array], Sequence[Array]], None]:
-    """A function of input arrays and output arrays, which it fills."""
-    run = program.bind(sizes)
+    """A function of input arrays and output arrays, which it fills. A call that raises leaves them as they were."""
+    run, is_staged = program.bind(sizes), program.may_fail_midway
+    allocators = [memory.allocator(shapes.evaluate(t.shape, sizes), t.dtype.numpy) for t in program.outputs]
 
     def call(inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         _check_outputs(program, inputs, outputs)
-        written = [_plain(out) for out in outputs]
+        written = [allocate() for allocate in allocators] if is_staged else [_plain(out) for out in outputs]
         if code := run(*map(_plain, inputs), *written):
             raise program.fail(code)
         for out, result in zip(outputs, written, strict=True):

@@ -53,7 +53,7 @@ class GpuArrays(Protocol):
         """The array itself if a kernel can use it, else a copy."""
 
     def write_back(self, out: Any, result: Any) -> None:
-        """`result` is what `contiguous` gave for `out`, and a kernel has filled it."""
+        """`result` is a new array or what `contiguous` gave for `out`, and a kernel has filled it."""
 
 
 def framework_of(value: Any) -> str | None:

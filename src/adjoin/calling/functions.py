@@ -121,7 +121,7 @@ def compile(inputs: Any, outputs: Any, target: str = "cpu") -> Function:
 def build(schedule: Schedule, args: Any, target: str = "cpu", name: str = "function") -> Function:
     """A function of an array for each of `args`. It fills those that are not placeholders.
 
-    Stages that the schedule leaves alone are planned automatically.
+    Stages that the schedule leaves alone are planned automatically. A call that raises changes no array.
     """
     return Function(str(name), _scheduled(schedule, args, checked_target(target)), fills=True)
 

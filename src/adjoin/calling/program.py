@@ -124,6 +124,11 @@ class Program:
             run = self.code.bind([sizes[var] for var in self.request.sizes], self.constants)
         return self.nan_check.after(run, sizes, self.constants) if self.nan_check else run
 
+    @property
+    def may_fail_midway(self) -> bool:
+        """Whether a call can raise once its code has begun to write the outputs."""
+        return bool(self.checked.failures or self.nan_check)
+
     def fail(self, code: int) -> BoundsError:
         assert code != launch.NOT_PLAIN
         return BoundsError(self.checked.failures[code - 1])

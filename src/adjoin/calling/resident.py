@@ -59,7 +59,10 @@ class Call:
         program, framework = self._program, self._framework
         gpu = self._gpu([*program.inputs, *program.outputs], [*inputs, *outputs])
         self._check_outputs(inputs, outputs)
-        written = [framework.contiguous(out) for out in outputs]
+        if program.may_fail_midway:  # and must then leave the outputs as they were
+            written = [framework.empty(shape, dtype, gpu) for shape, dtype in self._results]
+        else:
+            written = [framework.contiguous(out) for out in outputs]
         self._run(gpu, inputs, written)
         for out, result in zip(outputs, written, strict=True):
             framework.write_back(out, result)

@@ -33,7 +33,7 @@ class NDArray(Partial):
         source = np.asarray(unwrapped(source_array))
         if source.shape != self.shape:
             raise ShapeError(f"cannot copy the shape {source.shape} into an array of shape {self.shape}. Reshape it.")
-        self._elements[...] = source
+        self._elements[...] = source.astype(self._elements.dtype, copy=False)  # which may fail, so it comes first
         return self
 
     def copyto(self, target: NDArray | Device) -> NDArray:

@@ -140,7 +140,12 @@ class Module(Partial):
 def _fitted(array: Any, shape: tuple[Any, ...]) -> Any:
     is_static = all(isinstance(extent, int) for extent in shape)
     fits = is_static and isinstance(array, np.ndarray) and array.size == math.prod(shape)
-    return array.reshape(shape) if fits else array
+    if not fits:
+        return array
+    fitted = array.reshape(shape)
+    if not array.flags.writeable:  # nor may a copy be, so that the call refuses it as an output before it writes any
+        fitted.flags.writeable = False
+    return fitted
 
 
 class BenchmarkResult:
