@@ -61,6 +61,9 @@ MISTAKES = [
     (ArgumentError, "'epsilon' is -1.0. Give a finite number of 0 or more.", ops.batch_norm, X, C, C, C, C, -1.0),
     (ArgumentError, "'data_format' is 'CHWN'. Give 'NCHW' or 'NHWC'.", ops.to_nc1hwc0, IMAGE, "CHWN"),
     (ArgumentError, "'channels' is 17. Give an integer from 1 to 16.", ops.from_nc1hwc0, BLOCKED, 17),
+    (ArgumentError, "'negative_slope' is 1e+39. In float32, keep it", ops.leaky_relu_grad, X, X, 1e39),
+    (ArgumentError, "'gamma' is 1e+39. In float32, keep it", ops.focal_loss, t(1, 2, 3), t(1, 2, 3), 1e39),
+    (ArgumentError, "'epsilon' is 1e+39. In float32, keep it", ops.batch_norm, X, C, C, C, C, 1e39),
     (ArgumentError, "'nbins' is 0", ops.histogram_fixed_width_d, X, t(2), 0),
     (ArgumentError, "'mode' is 'giou'. Give 'iou' or 'iof'.", ops.iou, t(3, 4), t(3, 4), "giou"),
     (ArgumentError, "'out_size' is 4. Give a tuple (oh, ow).", ops.interpolate, IMAGE, (2, 3, 4, 5), C, C, 4),
@@ -99,3 +102,44 @@ def test_an_attribute_that_is_passed_at_run_time_asks_to_be_static():
     with pytest.raises(ArgumentError, match=r"'sigma' is not known until .* static="):
         adjoin.jit(loss)(x, 2.0)
     assert adjoin.jit(loss, static=["sigma"])(x, 2.0).tolist() == [0.25] * 3
+
+
+@pytest.mark.parametrize(
+    "dtype, ends",
+    [("int32", (5, 0)), ("int32", (3, 3)), ("float16", (2, 2)), ("float64", (-np.inf, 1))]
+    + [("float32", ends) for ends in [(5, 0), (1, 1), (0, np.inf), (np.nan, 1), (0, np.nan)]],
+)
+def test_a_histogram_refuses_a_range_that_has_no_bins(dtype, ends):
+    x = np.arange(37).astype(dtype)
+    with pytest.raises(adjoin.Error, match="the 'range' of a histogram is not usable"):
+        ops.histogram_fixed_width_d(x, np.array(ends, dtype), 5)
+    assert ops.histogram_fixed_width_d(x, np.array((0, 40), dtype), 5).tolist() == [8, 8, 8, 8, 5]
+
+
+@pytest.mark.parametrize(
+    "settings, name",
+    [((0.0, -8, 7), "scale"), ((-0.5, -8, 7), "scale"), ((np.inf, -8, 7), "scale"), ((0.5, 7, -8), "lo")],
+)
+def test_quantisation_refuses_a_scale_or_limits_that_mean_nothing(settings, name, target):
+    x = np.ones((3, 5), np.float32)
+    rows = [np.float32([[good], [given], [good]]) for good, given in zip((0.5, -8, 7), settings, strict=True)]
+
+    def in_a_scan(x, *rows):
+        return adjoin.scan(lambda total, row: (total + ops.simulated_quantize(*row), None), x[0], (x, *rows))[0]
+
+    for call in (
+        lambda: adjoin.jit(lambda x: ops.simulated_quantize(x, *settings), target=target)(x),
+        lambda: adjoin.jit(lambda *args: ops.simulated_quantize(*args), target=target)(x, *rows),
+        lambda: adjoin.jit(in_a_scan, target=target)(x, *rows),
+    ):
+        with pytest.raises(adjoin.Error, match=f"the '{name}' to quantise"):
+            call()
+
+
+def test_too_few_channels_are_refused_for_a_symbolic_number_of_blocks(rng):
+    unblocked = adjoin.jit(lambda x: ops.from_nc1hwc0(x, 19), dynamic={"x": (None, "blocks", None, None, None)})
+    x = rng.standard_normal((2, 3, 1, 5, 16), np.float32)
+    want = x[:, :2].transpose(0, 1, 4, 2, 3).reshape(2, 32, 1, 5)[:, :19]
+    np.testing.assert_array_equal(unblocked(x[:, :2]), want)
+    with pytest.raises(adjoin.Error, match="'channels' leaves whole blocks"):
+        unblocked(x)

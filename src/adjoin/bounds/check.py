@@ -80,6 +80,7 @@ class _Checker:
         source = access.source
         what = f"{stage} {verb} {printer.show(access)}"
         outside = f"outside {source.name!r} of shape {printer.show_shape(source.shape)}"
+        complaint = source.stage.complaint if isinstance(source, Tensor) else ""
         box = boxes.narrow(update.axes, need)
         is_exact = all(not part.reads and part.free.isdisjoint(update.axes) for part in box.others)
         hazards, covered = [], True
@@ -97,14 +98,15 @@ class _Checker:
                 if reached is FALSE or reached.reads or beyond is FALSE:
                     continue
                 at = ", ".join(f"{printer.show(a)} = {printer.show(point[a])}" for a in point if a in access.free)
-                message = f"{what}, which {f'at {at} ' * bool(at)}is {outside}. {_ADVICE}"
+                message = complaint or f"{what}, which {f'at {at} ' * bool(at)}is {outside}. {_ADVICE}"
                 if beyond is TRUE:
                     raise BoundsError(message)
                 hazards.append(Hazard(logic.both(reached, beyond), message))
         self.hazards += hazards
         if covered:
             return 0
-        self.failures.append(f"{what}, and met an index {outside}. Negative indices do not wrap. {_ADVICE}")
+        met = f"{what}, and met an index {outside}. Negative indices do not wrap. {_ADVICE}"
+        self.failures.append(complaint or met)
         return len(self.failures)
 
 

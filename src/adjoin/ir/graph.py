@@ -82,6 +82,7 @@ class Stage:
     is_backward: bool = field(default_factory=_in_backward_pass.get)
     step_axis: int | None = None  # the time axis, if it was written in a scan's step, on the cycle or off it
     copy_of: Stage | None = None  # the stage as the user wrote it, by which a schedule may name this one
+    complaint: str = ""  # the error for a read outside it, if it is read only to test a condition
     serial: int = field(default_factory=_serials.__next__, init=False)
 
     def __post_init__(self) -> None:

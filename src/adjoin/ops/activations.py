@@ -65,8 +65,8 @@ def relu_grad(g: Any, x: Any) -> Any:
 @operator
 def leaky_relu(x: Any, negative_slope: float = 0) -> Any:
     """`negative_slope * x` where x ≤ 0, else x."""
-    slope = checks.number("negative_slope", negative_slope)
     dtype, [x] = checks.widened(x=x)
+    slope = checks.held("negative_slope", checks.number("negative_slope", negative_slope), x)
     return topi.where(x <= 0, slope * x, x).astype(dtype)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -191,9 +192,27 @@ def divisor(name: str, value: float, of: Tensor) -> float:
     return value
 
 
+def held(name: str, value: float, of: Tensor) -> float:
+    """A number that does not overflow in the dtype of `of`."""
+    largest = float(np.finfo(of.dtype).max)
+    if abs(value) > largest:
+        raise ArgumentError(f"{name!r} is {value:g}. In {of.dtype}, keep it from {-largest:.2g} to {largest:.2g}.")
+    return value
+
+
 def number(name: str, value: Any, *, above: float = -math.inf, least: float = -math.inf) -> float:
     real = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
     if above < real < math.inf and least <= real:
         return real
     limit = f" above {above:g}" if above > -math.inf else f" of {least:g} or more" if least > -math.inf else ""
     raise _refuse(name, value, f"a finite number{limit}")
+
+
+def provided(tensor: Tensor, holds: Any, complaint: str) -> Tensor:
+    """`tensor`, for a setting that is data. Where `holds` fails, a call that needs it raises with the complaint.
+
+    Compiled code can stop only at a read that is out of bounds, so a failure reads past the end of a table.
+    """
+    table = Tensor(replace(as_node(np.ones(1, np.bool_)).stage, complaint=complaint).outputs[0])
+    checked: Tensor = topi.where(topi.take(table, (~holds).astype("int32")), tensor, te.const(0, tensor.dtype))
+    return checked

@@ -61,8 +61,12 @@ def from_nc1hwc0(x: Any, channels: int, data_format: str = "NCHW") -> Any:
     checks.choice("data_format", data_format, ("NCHW", "NHWC"))
     dtype, [x] = checks.widened(checks.ANY_DTYPE, x=x)
     batch, blocks, height, width, _ = checks.axes(x, NC1HWC0)
-    if isinstance(blocks, int):
-        channels = checks.integer("channels", channels, max((blocks - 1) * C0 + 1, 0), blocks * C0)
-    shape = batch, checks.size("channels", channels), height, width
+    channels = checks.size("channels", channels)
+    if isinstance(blocks, int) and isinstance(channels, int):
+        checks.integer("channels", channels, max((blocks - 1) * C0 + 1, 0), blocks * C0)
+    else:  # too many are out of bounds, but too few would only drop blocks
+        complaint = "'channels' leaves whole blocks of the NC1HWC0 image unused. Give the number before its padding."
+        x = checks.provided(x, channels > (blocks - 1) * C0, complaint)
+    shape = batch, channels, height, width
     image = te.compute(shape, lambda n, c, h, w: x[n, c // C0, h, w, c % C0], name="from_nc1hwc0")
     return (nchw_to_nhwc(image) if data_format == "NHWC" else image).astype(dtype)

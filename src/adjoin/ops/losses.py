@@ -160,8 +160,8 @@ def focal_loss(prediction: Any, tar: Any, gamma: float) -> Any:
     Both are (B, A, K), and the loss is (B, A). `tar` may also be int32. `gamma` is above 0. The gradient stays finite
     where p rounds to 1.
     """
-    gamma = checks.number("gamma", gamma, above=0)
     dtype, [x] = checks.widened(prediction=prediction)
+    gamma = checks.held("gamma", checks.number("gamma", gamma, above=0), x)
     _, [t] = checks.widened([dtype, "int32"], tar=tar)
     checks.shape(t, checks.axes(x, "B, A, K"), like=x)
     log_p = topi.log_softmax(x)

@@ -55,7 +55,7 @@ def _by_format(x: Tensor, data_format: str) -> _Channels:
 
 
 def _r(variance: Tensor, epsilon: float) -> Any:
-    return topi.rsqrt(variance + checks.number("epsilon", epsilon, least=0))
+    return topi.rsqrt(variance + checks.held("epsilon", checks.number("epsilon", epsilon, least=0), variance))
 
 
 def _normalized(x: Tensor, scale: Tensor, offset: Tensor, mean: Tensor, variance: Tensor, epsilon: float) -> Any:

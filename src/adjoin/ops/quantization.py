@@ -16,9 +16,14 @@ from adjoin.te.gradients import custom_gradient
 def simulated_quantize(x: Any, scale: Any, lo: Any, hi: Any) -> Any:
     """`scale * round(max(min(x / scale, hi), lo))`, with ties rounded to even. Broadcasts.
 
+    `scale` is finite and above 0, and `lo` is at most `hi`; anything else raises `BoundsError`.
     Its gradient for `x` is 0. For a straight-through one, wrap it in `adjoin.custom_gradient`.
     """
-    dtype, [x, scale, lo, hi] = checks.broadcast(x=x, scale=scale, lo=lo, hi=hi)
+    dtype, [x, scale, lo, hi] = checks.widened(x=x, scale=scale, lo=lo, hi=hi)
+    checks.spread(x, scale, lo, hi)  # so that a wrong shape is reported under its own name
+    is_step = (scale > 0) & topi.isfinite(scale)
+    scale = checks.provided(scale, is_step, "the 'scale' to quantise by is not usable. Give finite numbers above 0.")
+    lo = checks.provided(lo, lo <= hi, "the 'lo' to quantise to is above 'hi', or one is NaN. Give the lower first.")
     return (scale * topi.round(topi.maximum(topi.minimum(x / scale, hi), lo))).astype(dtype)
 
 

@@ -63,13 +63,18 @@ def segment_max(data: Any, segment_ids: Any, num_segments: int) -> Tensor:
 def histogram_fixed_width_d(x: Any, range: Any, nbins: int, dtype: str = "int32") -> Tensor:
     """How many elements fall in each of `nbins` equal bins. Also int32.
 
-    `range` is a tensor (lo, hi), with lo below hi. The bin is `floor(nbins * (x - lo) / (hi - lo))`; outliers count in
-    the end bins, and NaN in none. The counts are "int32" or "int64", as `dtype` says.
+    `range` is a tensor (lo, hi), finite and with lo below hi; any other raises `BoundsError`. The bin is
+    `floor(nbins * (x - lo) / (hi - lo))`; outliers count in the end bins, and NaN in none. The counts are "int32" or
+    "int64", as `dtype` says.
     """
     nbins = checks.integer("nbins", nbins, 1, 2**31 - 1)
     dtype = checks.dtype("dtype", dtype, ("int32", "int64"))
     given, [x, ends] = checks.widened((*checks.FLOATS, "int32"), x=x, range=range)
     checks.shape(ends, (2,))
+    is_range = (ends[:1] < ends[1:]) & topi.isfinite(ends[:1]) & topi.isfinite(ends[1:])
+    ends = checks.provided(
+        ends, is_range, "the 'range' of a histogram is not usable. Give finite ends, the lower first."
+    )
     lo, hi = ends[0], ends[1]
     if given == "int32":  # exactly, which no float could
         bins = nbins * (x.astype("int64") - lo) // (hi.astype("int64") - lo)
