@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from adjoin.errors import BoundsError, DTypeError, ShapeError
-from adjoin.ir import build, graph, index, intervals, logic
+from adjoin.ir import build, graph, index, intervals, logic, poly
 from adjoin.ir import expr as ir
 from adjoin.ir.dtypes import INT64
 from adjoin.ir.limits import LARGEST_SIZE
@@ -30,6 +30,11 @@ def position(key: Any, extent: ir.Expr, owner: str) -> ir.Expr:
         if value.node.extent is not None:
             sizes.agree(value.node.extent, extent)
         return value.node
+    if value.unwrapped is not None:
+        # A number that the narrow dtype cannot even hold, as in t[s[b] + 300], is an offset or a stride.
+        wide = _widened(value.unwrapped.node)
+        if any(abs(number) > value.element.highest for number in poly.terms(wide).values()):
+            return wide
     return value.node if value.weak else _widened(value.node)
 
 

@@ -38,7 +38,7 @@ class Axis(Expr):
         self, var: ir.Var, start: ir.Expr = index.ZERO, guard: ir.Expr = ir.TRUE, is_reduction: bool = False
     ) -> None:
         super().__init__(index.add(var, start), weak=True)
-        self.var, self.guard, self.is_reduction = var, guard, is_reduction
+        self.var, self.guard, self.is_reduction, self.counts = var, guard, is_reduction, True
 
     @property
     def dom(self) -> Range:

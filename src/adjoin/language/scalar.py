@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any, NoReturn, TypeGuard
 
 import numpy as np
@@ -14,7 +16,20 @@ from adjoin.ir import build, dtypes, index, logic, operations, poly, printer
 from adjoin.ir import expr as ir
 from adjoin.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
 from adjoin.ir.limits import MOST_AXES
+from adjoin.ir.requirements import required
 from adjoin.language.operators import Operators, is_unrelated
+
+_index_dtype: ContextVar[DType] = ContextVar("index_dtype", default=INT64)
+
+
+@contextlib.contextmanager
+def indices_as(dtype: DType) -> Iterator[None]:
+    """Within this block, a narrower integer that meets a loop index or a size becomes `dtype`."""
+    token = _index_dtype.set(dtype)
+    try:
+        yield
+    finally:
+        _index_dtype.reset(token)
 
 
 class Expr(Operators):
@@ -22,9 +37,12 @@ class Expr(Operators):
 
     A *weak* one (a Python number, a size or an axis) takes the dtype of what it meets. Until then
     it is held in 64 bits. Half-precision values are held in float32, and rounded by their stage.
+
+    An integer *counts* if it is made from a loop index or a size. It widens the narrow integers that it meets.
+    `unwrapped` is the value of a narrow integer if its last sums and products with numbers had been in 64 bits.
     """
 
-    __slots__ = ("element", "node", "weak")
+    __slots__ = ("counts", "element", "node", "unwrapped", "weak")
 
     def __init__(self, node: ir.Expr, element: DType | None = None, weak: bool = False) -> None:
         # No stage could hold it, and each further axis makes the next operation slower.
@@ -36,6 +54,8 @@ class Expr(Operators):
         self.element = element or (FLOAT32 if weak and node.dtype.is_float else node.dtype)
         self.node = build.cast(node, node.dtype.arithmetic)
         self.weak = weak
+        self.counts = False
+        self.unwrapped: Expr | None = None
 
     @property
     def dtype(self) -> str:
@@ -53,7 +73,7 @@ class Expr(Operators):
         return self.node.value
 
     def astype(self, dtype: Any) -> Expr:
-        return Expr(build.cast(self.node, dtypes.parse(dtype)))
+        return Expr(_converted(self, dtypes.parse(dtype)))
 
     def rounded(self) -> ir.Expr:
         """The value as a stage stores it."""
@@ -80,6 +100,12 @@ class Expr(Operators):
         return printer.show(self.node)
 
 
+class Size(int):
+    """A static size, which counts as a symbolic one does."""
+
+    __slots__ = ()
+
+
 class _ByName(type):
     def __instancecheck__(cls, value: Any) -> bool:
         return isinstance(value, np.generic) and value.dtype.name == dtypes.BFLOAT16.name
@@ -104,6 +130,8 @@ def scalar(value: Any) -> Expr:
             return value
         case bool() | np.bool_():
             return Expr(ir.TRUE if value else ir.FALSE)
+        case Size():
+            return of_index(index.of(int(value)))
         case int() | np.integer() if INT64.lowest <= value <= dtypes.UINT64.highest:
             fits = value <= INT64.highest
             return Expr(index.of(int(value)), weak=True) if fits else Expr(ir.Const(int(value), dtypes.UINT64))
@@ -125,7 +153,9 @@ def scalar(value: Any) -> Expr:
 
 
 def of_index(node: ir.Expr) -> Expr:
-    return Expr(node, weak=True)
+    value = Expr(node, weak=True)
+    value.counts = True
+    return value
 
 
 def axes_in(*nodes: ir.Expr) -> set[ir.Var]:
@@ -152,6 +182,8 @@ def common_dtype(values: Sequence[Expr]) -> tuple[DType, bool]:
     dtype = functools.reduce(dtypes.promote, strong)
     if any_float and not dtype.is_float:
         return FLOAT32, False
+    if dtype.is_integer and dtype.bits < _index_dtype.get().bits and any(value.counts for value in values):
+        return _index_dtype.get(), False
     return (INT64 if dtype is BOOL and len(strong) < len(values) else dtype), False
 
 
@@ -162,11 +194,28 @@ def _fits(value: Expr, dtype: DType) -> bool:
 def apply(name: str, *operands: Any) -> Expr:
     """An operation on scalars, with its operands promoted."""
     values = [scalar(operand) for operand in operands]
-    if name == "select":
-        return _select(*values)
+    counts = any(value.counts for value in (values[1:] if name == "select" else values))
+    # Widening changes none of the low bits of these, so `s[b] * 100 + j` may be exact as a whole.
+    is_exact = name in ("add", "sub", "mul", "neg", "shl") and not any(value.element.is_float for value in values)
+    if is_exact and counts and name != "shl" and _index_dtype.get() is INT64:
+        values = [_unwrapped(value) for value in values]
+    result = _select(*values) if name == "select" else _power(*values) if name == "pow" else _apply(name, values)
+    if any(result is value for value in values):
+        return result
+    result.counts = counts and result.element is INT64
+    if is_exact and result.element.is_integer and result.element.bits < 64 and sum(not v.weak for v in values) == 1:
+        result.unwrapped = _apply(name, [v if v.weak else _unwrapped(v).astype(INT64) for v in values])
+    return result
+
+
+def _unwrapped(value: Expr) -> Expr:
+    return value if value.unwrapped is None else value.unwrapped
+
+
+def _apply(name: str, values: Sequence[Expr]) -> Expr:
     dtype, weak = common_dtype(values)
-    if name == "pow" and (power := _small_power(values[0], values[1], dtype, weak)) is not None:
-        return power
+    if name in operations.COMPARISONS:
+        values, dtype = _compared(values, dtype)
     if weak and dtype is INT64 and (result := _on_indices(name, [value.node for value in values])):
         return Expr(result, weak=result.dtype is INT64)
     if not dtype.is_float:
@@ -182,7 +231,7 @@ def apply(name: str, *operands: Any) -> Expr:
         raise DTypeError(f"bitwise operations need integers or bools, not {dtype}. Compare first, or cast with astype.")
     if name in ("min", "max", "clip", "floordiv", "mod", "fmod", "pow", "shl", "shr"):
         _check_constants(values, dtype)
-    nodes = [build.cast(value.node, _working(dtype, weak)) for value in values]
+    nodes = [_converted(value, _working(dtype, weak)) for value in values]
     result = _on_bools(name, nodes) if dtype is BOOL else _on_numbers(name, nodes)
     return Expr(result) if result.dtype is BOOL else Expr(result, dtype, weak)
 
@@ -195,12 +244,45 @@ def _working(dtype: DType, weak: bool) -> DType:
     return FLOAT64 if weak and dtype.is_float else dtype.arithmetic
 
 
+def _converted(value: Expr, dtype: DType) -> ir.Expr:
+    """A cast, except that a high power of a size, which may be beyond int64, is multiplied out as a float."""
+    terms = value.node.terms if dtype.is_float and isinstance(value.node, ir.Poly) else {}
+    if all(atoms.count(atom) < 3 for atoms in terms for atom in atoms) or _fits(value, INT64):
+        return build.cast(value.node, dtype)
+    factors = ([build.const(c, FLOAT64), *(build.cast(a, FLOAT64) for a in atoms)] for atoms, c in terms.items())
+    products = (functools.reduce(functools.partial(build.op, "mul"), some) for some in factors)
+    return build.cast(functools.reduce(functools.partial(build.op, "add"), products), dtype)
+
+
 def _check_constants(values: Sequence[Expr], dtype: DType) -> None:
     for value in values:
         if isinstance(value.node, ir.Const) and not dtype.is_float and not _fits(value, dtype):
             raise DTypeError(
                 f"{value} does not fit in {dtype}, the dtype of the value it meets. Widen that with astype."
             )
+
+
+def _compared(values: Sequence[Expr], dtype: DType) -> tuple[Sequence[Expr], DType]:
+    """The operands of a comparison, and the dtype in which it is made."""
+    typed = [value for value in values if not value.weak]
+    if len(typed) != 1:
+        return values, dtype
+    [other], [number] = typed, (value for value in values if value.weak)
+    if not other.element.is_float and number.element.is_float:
+        return values, FLOAT64  # float32 would take neighbouring integers for one
+    if not dtype.is_half:
+        return values, dtype
+    limit, given = number.astype(dtype).node, build.cast(number.node, dtype.arithmetic)
+    # An expression that no stage has rounded yet, such as max(x[i], 0.1), may hold the number itself.
+    if limit is not given and other.rounded().operands[:1] == (other.node,):
+        limit = logic.select(build.op("eq", other.node, given), given, limit)
+    return [Expr(limit, dtype) if value.weak else value for value in values], dtype
+
+
+def with_numbers_rounded(values: Sequence[Expr]) -> list[Expr]:
+    """The numbers among `values` in the half precision of the others, if they have that."""
+    dtype, _ = common_dtype(values)
+    return [value.astype(dtype) if value.weak and dtype.is_half else value for value in values]
 
 
 def _compare_unsigned(name: str, a: Expr, b: Expr) -> Expr:
@@ -217,15 +299,61 @@ def condition(value: Any) -> ir.Expr:
 def _select(test: Expr, then: Expr, otherwise: Expr) -> Expr:
     dtype, weak = common_dtype([then, otherwise])
     _check_constants([then, otherwise], dtype)
-    branches = (build.cast(value.node, _working(dtype, weak)) for value in (then, otherwise))
+    branches = (_converted(value, _working(dtype, weak)) for value in (then, otherwise))
     return Expr(logic.select(condition(test), *branches), dtype, weak)
+
+
+def _power(base: Expr, exponent: Expr) -> Expr:
+    dtype, weak = common_dtype([base, exponent])
+    is_unit = isinstance(base.node, ir.Const) and abs(base.node.value) == 1
+    if weak and dtype is INT64 and not is_unit and not index.proves_le(0, exponent.node):
+        return _power(Expr(_converted(base, FLOAT64), weak=True), exponent)
+    if (power := _small_power(base, exponent, dtype, weak)) is None:
+        power = _apply("pow", [base, exponent])
+    if not dtype.is_integer or is_unit:
+        return power
+    if base.weak:
+        holds, trouble = _power_fits(base, exponent, dtype), f"has a negative exponent, or does not fit in {dtype}"
+    elif exponent.weak or isinstance(exponent.node, ir.Const):
+        holds, trouble = _at_most(0, exponent), "has a negative exponent"
+    else:
+        return power
+    if holds is ir.TRUE:
+        return power
+    complaint = f"the integer power ({base}) ** ({exponent}) {trouble}. Make the base a float, as in 2.0 ** k."
+    if holds is ir.FALSE:
+        raise DTypeError(complaint)
+    return Expr(required(holds, power.node, complaint), dtype, weak)
+
+
+def _at_most(low: Any, high: Any) -> ir.Expr:
+    a, b = scalar(low), scalar(high)
+    return ir.TRUE if a.node.interval[1] <= b.node.interval[0] else apply("le", a, b).node
+
+
+def _power_fits(base: Expr, exponent: Expr, dtype: DType) -> ir.Expr:
+    """The condition that a weak integer to this power is an integer that `dtype` holds."""
+    is_square = exponent.node is index.of(2) and _cannot_overflow(index.mul(base.node, base.node))
+    if is_square or (exponent.node in map(index.of, (3, 4)) and _is_size(base)):
+        return ir.TRUE  # these are used in shapes, which memory bounds
+    largest = int(max(map(abs, base.node.interval)))
+    most = max(count for count in range(64) if largest**count <= dtype.highest)
+    fits = ir.TRUE if largest < 2 else _at_most(exponent, most)
+    if fits is not ir.TRUE and not isinstance(base.node, ir.Const):
+        real = _apply("pow", [abs(base.astype(FLOAT64)), exponent.astype(FLOAT64)])
+        fits = (real < float(dtype.highest + 1)).node
+    return logic.both(_at_most(0, exponent), fits)
+
+
+def _is_size(value: Expr) -> bool:
+    return bool(value.node.free) and not value.node.reads and not axes_in(value.node)
 
 
 def _small_power(base: Expr, exponent: Expr, dtype: DType, weak: bool) -> Expr | None:
     """Up to the fourth power, multiplication is both faster and closer than `pow`."""
     if not isinstance(exponent.node, ir.Const) or exponent.node.value not in (0, 1, 2, 3, 4) or dtype is BOOL:
         return None
-    x = Expr(build.cast(base.node, _working(dtype, weak)), dtype, weak)
+    x = Expr(_converted(base, _working(dtype, weak)), dtype, weak)
     square = apply("mul", x, x)
     one = Expr(build.const(1, x.node.dtype), dtype, weak)
     return (one, x, square, apply("mul", square, x), apply("mul", square, square))[int(exponent.node.value)]

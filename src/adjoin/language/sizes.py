@@ -14,7 +14,7 @@ from adjoin.ir import expr as ir
 from adjoin.ir import graph, index, printer
 from adjoin.ir.limits import LARGEST_SIZE, MOST_AXES
 from adjoin.ir.rewrite import substitute
-from adjoin.language.scalar import Expr, axes_in, is_integer, of_index
+from adjoin.language.scalar import Expr, Size, axes_in, is_integer, of_index
 
 Shape = tuple[ir.Expr, ...]
 
@@ -50,7 +50,7 @@ def check_rank(rank: int, what: str) -> None:
         raise ShapeError(f"{what} has {rank} axes, but the limit is {MOST_AXES}. Merge some with a reshape.")
 
 
-class StaticSize(int):
+class StaticSize(Size):
     """An int that also answers as a constant expression does, since in TVM every size is one."""
 
     __slots__ = ()

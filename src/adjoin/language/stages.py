@@ -13,7 +13,7 @@ from adjoin.ir import build, dtypes, graph, index, printer, reducers
 from adjoin.ir import expr as ir
 from adjoin.language import callbacks, guards, indexing, reduction, sizes
 from adjoin.language.reduction import Axis
-from adjoin.language.scalar import Expr, axes_in, check_integer, is_integer, scalar
+from adjoin.language.scalar import Expr, axes_in, check_integer, is_integer, scalar, with_numbers_rounded
 from adjoin.language.sizes import Shape
 
 
@@ -112,6 +112,8 @@ def elementwise(name: str, function: Callable[..., Expr], operands: Sequence[gra
     shape = sizes.broadcast([operand for operand in operands if isinstance(operand, graph.Tensor)])
     axes = graph.axes_for(shape)
     elements = [a if isinstance(a, Expr) else Expr(a(*sizes.broadcast_indices(a.shape, axes, shape))) for a in operands]
+    if name in ("min", "max", "clip"):  # whose gradients compare. The stage would round the value anyway
+        elements = with_numbers_rounded(elements)
     return define(name, axes, [function(*elements)]).outputs[0]
 
 

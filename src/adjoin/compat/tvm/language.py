@@ -12,7 +12,7 @@ from adjoin import te, topi
 from adjoin.ir import dtypes, graph
 from adjoin.ir import expr as ir
 from adjoin.language import callbacks
-from adjoin.language.scalar import SCALARS, Expr, scalar
+from adjoin.language.scalar import SCALARS, Expr, indices_as, scalar
 from adjoin.language.sizes import StaticSize
 from adjoin.language.tensor import Operation, Tensor
 
@@ -41,7 +41,8 @@ def _typed(value: Any) -> Any:
 
 def compute(shape: Any, fcompute: Callable[..., Any], name: str = "compute", tag: str = "", attrs: Any = None) -> Any:
     def typed(*indices: Expr) -> Any:
-        return _typed(fcompute(*indices))
+        with indices_as(dtypes.INT32):
+            return _typed(fcompute(*indices))
 
     # The axes take their names from the parameters.
     vars(typed)["__signature__"] = callbacks.signature(fcompute, f"the function of {name!r}", "lambda i: x[i]")
