@@ -1,9 +1,12 @@
 """Jitted functions while the system misbehaves. Each fault is set up in a child process or a temporary folder."""
 
+import compileall
 import gc
 import itertools
 import os
+import random
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,7 +15,6 @@ import traceback
 import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -26,7 +28,7 @@ from adjoin import te, topi
 from adjoin.calling import arrays, cpu
 from adjoin.errors import ArgumentError, RecompileWarning
 from adjoin.ir import expr
-from adjoin.runtime import cache, host, native
+from adjoin.runtime import cache, host, memory, native
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -140,6 +142,83 @@ def test_a_bad_cache_size_is_refused(setting, monkeypatch):
         check(2)
 
 
+def give_away(path):
+    if os.geteuid():
+        pytest.skip("only root can give a file away")
+    os.chown(path, 12345, -1)
+
+
+@pytest.mark.parametrize("expose", [lambda p: p.chmod(0o777), lambda p: p.chmod(0o770), give_away])
+@pytest.mark.parametrize("pattern", ["cache", "cache/*"], ids=["folder", "entry"])
+def test_code_that_another_user_could_have_written_is_not_used(pattern, expose, tmp_path):
+    machine = host.processor()
+    cache.fetch("key", machine, lambda: b"theirs")
+    [path] = tmp_path.glob(pattern)
+    expose(path)
+    assert cache.fetch("key", machine, lambda: b"ours") == b"ours"
+    assert cache.fetch("key", machine, lambda: b"again") == b"ours"
+
+
+def test_code_that_another_user_owns_is_not_used(monkeypatch, cache_folder):
+    machine, stat = host.processor(), os.stat
+    cache.fetch("key", machine, lambda: b"theirs")
+
+    def as_theirs(*args, **options):
+        status = stat(*args, **options)
+        return os.stat_result((*status[:4], 12345, *status[5:]))
+
+    monkeypatch.setattr(os, "stat", as_theirs)
+    with pytest.warns(RuntimeWarning, match="other users can write"):
+        assert cache.fetch("key", machine, lambda: b"ours") == b"ours"
+
+
+# The package's own files
+
+USE = """
+import adjoin, numpy as np
+from adjoin.runtime import cache
+print(adjoin.__file__, adjoin.jit(lambda x: adjoin.topi.sum(x % 2))(np.float32([1, 2, 3])), cache.usage().entries)
+"""
+
+
+def use_package(path):
+    """The result, and how many entries the cache then has."""
+    printed = subprocess.check_output([sys.executable, "-c", USE], env={**os.environ, "PYTHONPATH": str(path)})
+    file, result, entries = printed.decode().split()
+    assert file.startswith(str(path))
+    return float(result), int(entries)
+
+
+@pytest.fixture
+def package_copy(tmp_path):
+    copy = tmp_path / "copy" / "adjoin"
+    return shutil.copytree(Path(adjoin.__file__).parent, copy, ignore=shutil.ignore_patterns("__pycache__"))
+
+
+def test_the_package_works_from_a_zip(package_copy, tmp_path):
+    assert use_package(shutil.make_archive(tmp_path / "zipped", "zip", package_copy.parent)) == (2, 2)
+
+
+def test_versions_that_have_only_bytecode_do_not_share_entries(package_copy):
+    compileall.compile_dir(package_copy, legacy=True, quiet=1)
+    for source in list(package_copy.rglob("*.py")):
+        source.unlink()
+    assert use_package(package_copy.parent) == (2, 2)
+    (package_copy / "__main__.py").write_text("changed = True")
+    compileall.compile_file(package_copy / "__main__.py", legacy=True, quiet=1)
+    (package_copy / "__main__.py").unlink()
+    assert use_package(package_copy.parent) == (2, 4)
+
+
+def test_bundled_programs_do_not_share_entries(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "frozen", True, raising=False)
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "program"))
+    (tmp_path / "program").write_text("one")
+    first = cache._compiler_fingerprint.__wrapped__()
+    (tmp_path / "program").write_text("another")
+    assert cache._compiler_fingerprint.__wrapped__() != first
+
+
 # Forks, threads and interrupts
 
 
@@ -199,25 +278,28 @@ def test_many_threads_may_trace_compile_and_call_from_the_start_of_a_process():
 
 
 def interrupt(work, at):
-    """Send Ctrl-C as the call numbered `at` begins. Says whether there were that many."""
+    """Send Ctrl-C as the call numbered `at` begins. It must arrive. Says whether there were that many."""
     calls = itertools.count()
 
     def count(frame, *_):
-        # Python drops what is raised in a finalizer, whoever raised it.
+        # Python drops what is raised in the finalizers of llvmlite's objects.
         if next(calls) >= at and all(one.f_code.co_name != "__del__" for one, _ in traceback.walk_stack(frame)):
             sys.settrace(None)
             signal.raise_signal(signal.SIGINT)
 
-    with suppress(KeyboardInterrupt):
+    try:
         sys.settrace(count)
         work()
+        was_sent = sys.gettrace() is None
         sys.settrace(None)
-    return next(calls) > at
+    except KeyboardInterrupt:
+        return True
+    assert not was_sent, "Ctrl-C was swallowed"
+    return False
 
 
 def _interrupt_everywhere(step=2003):
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    sys.unraisablehook = lambda unraisable: unraisable.exc_type is KeyboardInterrupt or print(unraisable)
     warnings.simplefilter("ignore", RecompileWarning)
     function, machine = adjoin.jit(weighted), host.processor()
     check(-1, function)
@@ -253,6 +335,43 @@ def test_after_ctrl_c_anywhere_in_a_compile_the_same_call_works():
     run_alone(_interrupt_everywhere)
 
 
+def _interrupt_calls():
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    function, x = adjoin.jit(lambda x: topi.tanh(x @ x) @ x), np.ones((130, 130), np.float32)
+    assert "scratch: 0 " not in function.explain(x)
+    function(x)
+    for at in itertools.count():
+        if not interrupt(partial(function, x), at):
+            break
+
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    for moment in range(50):
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, random.Random(moment).uniform(1e-4, 2e-3))
+            while signal.getitimer(signal.ITIMER_REAL)[0]:
+                function(x)
+            function(x)
+    gc.collect()
+    assert at > 5 and not memory._pool._lent
+
+
+def test_every_ctrl_c_in_a_call_arrives_and_leaks_nothing():
+    run_alone(_interrupt_calls)
+
+
+def test_no_python_code_that_could_swallow_ctrl_c_runs_when_a_graph_dies():
+    graph, called = [weighted(te.placeholder((te.var("n"), 3)), 2)], []
+    adjoin.compile([x := te.placeholder((7,))], [y := x[::2] * 2]).explain()
+    gc.collect()
+    graph += [x, y]
+    del x, y
+    sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame.f_code))
+    graph.clear()
+    gc.collect()
+    sys.setprofile(None)
+    assert not [code for code in called if "weakref" in code.co_filename]
+
+
 # Memory and cores
 
 
@@ -269,14 +388,24 @@ def _run_out_of_memory():
         function(small)
     leave_memory(256 << 20)
     for function, size, value in cases:
-        with pytest.raises(MemoryError):
+        with pytest.raises(MemoryError, match=r"no memory .* shape \(.*\d{5}") as caught:
             function(np.zeros(size, np.float32) if size < 1 << 20 else np.broadcast_to(np.float32(0), size))
+        assert isinstance(caught.value, adjoin.Error) and caught.value.origin.file == __file__
         assert_allclose(function(small)[0], value)
 
 
 @linux_only
 def test_a_call_that_runs_out_of_memory_raises_and_the_next_works():
     run_alone(_run_out_of_memory)
+
+
+def test_a_result_that_no_memory_could_hold_is_named():
+    def jacobian(x):
+        return te.gradient(x * x, [x])
+
+    made = rf"{Path(__file__).name}:{jacobian.__code__.co_firstlineno + 1}"
+    with pytest.raises(adjoin.Error, match=rf"{made}\), float32 of shape \(20000000, 20000000\).* Jacobian"):
+        adjoin.jit(jacobian)(np.zeros(20_000_000, np.float32))
 
 
 def _run_where_no_thread_can_start():

@@ -78,6 +78,10 @@ class ScheduleError(Error, ValueError):
     """A schedule primitive cannot be applied."""
 
 
+class OutOfMemoryError(Error, MemoryError):
+    """A call needs more memory than the system gives."""
+
+
 class DeviceError(Error, RuntimeError):
     """There is no GPU to run on, or its driver reported a failure."""
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from adjoin.calling import shapes
+from adjoin.calling import oversize, shapes
 from adjoin.calling.program import Program
 from adjoin.calling.shapes import Sizes
 from adjoin.errors import ArgumentError, DTypeError
@@ -42,7 +42,10 @@ def check_dtype(tensor: Tensor, dtype: str) -> None:
 
 def _plain(array: Array) -> Array:
     """The array itself if generated code can use it, else a copy."""
-    return np.require(array, array.dtype.newbyteorder("="), ["C", "A"])
+    try:
+        return np.require(array, array.dtype.newbyteorder("="), ["C", "A"])
+    except MemoryError:
+        raise oversize.no_room_for_copy(array.shape, array.nbytes) from None
 
 
 def returning(program: Program, sizes: Sizes, examples: Sequence[Array]) -> Callable[..., list[Array]]:
@@ -51,7 +54,10 @@ def returning(program: Program, sizes: Sizes, examples: Sequence[Array]) -> Call
     allocators = [memory.allocator(shapes.evaluate(t.shape, sizes), t.dtype.numpy) for t in program.outputs]
 
     def call(*arrays: Array) -> list[Array]:
-        results = [allocate() for allocate in allocators]
+        try:
+            results = [allocate() for allocate in allocators]
+        except MemoryError:
+            raise oversize.no_room_for_results(program.outputs, sizes) from None
         if code := run(*arrays, *results):
             if code == launch.NOT_PLAIN:
                 code = run(*map(_plain, arrays), *results)

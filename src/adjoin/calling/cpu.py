@@ -6,10 +6,13 @@ import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from adjoin.calling import plans
+from adjoin.calling import oversize, plans, shapes
 from adjoin.codegen.cpu import llvm_ir
+from adjoin.errors import OutOfMemoryError
 from adjoin.ir import memo
+from adjoin.lowering import lower
 from adjoin.runtime import cache, launch, memory, native
+from adjoin.schedule import planner
 from adjoin.schedule.request import Request
 
 _Measure = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
@@ -22,12 +25,12 @@ class Code:
             cache.fetch(request.key(), machine, lambda: native.object_code(source(request), machine))
         )
         self._measure = _Measure(self.library.address("adjoin_scratch"))
-        self._input_count = len(request.inputs)
+        self._request = request
 
     def scratch_bytes(self, sizes: Sequence[int]) -> int:
         count: int = self._measure((ctypes.c_int64 * len(sizes))(*sizes))
         if count < 0:
-            raise MemoryError("the temporaries of this call need more than 2**63 bytes")
+            raise self._no_room(sizes)
         return count
 
     def bind(self, sizes: Sequence[int], constants: Sequence[Any]) -> Callable[..., int]:
@@ -36,8 +39,23 @@ class Code:
         scratch_bytes = self.scratch_bytes(sizes)
         if not constants and not scratch_bytes and not sizes:
             return run
-        scratch, count = memory.aligned_allocator(scratch_bytes), self._input_count - len(constants)
-        return lambda *arrays: run(*arrays[:count], *constants, *arrays[count:], scratch())
+        scratch, count = memory.aligned_allocator(scratch_bytes), len(self._request.inputs) - len(constants)
+
+        def call(*arrays: Any) -> int:
+            try:
+                return run(*arrays[:count], *constants, *arrays[count:], scratch())
+            except MemoryError:
+                raise self._no_room(sizes) from None
+
+        return call
+
+    @memo.forgetting()
+    def _no_room(self, sizes: Sequence[int]) -> OutOfMemoryError:
+        """The code may have come from the disk, so the plan is made again to find what takes the room."""
+        plan, known = planner.plan(self._request), dict(zip(self._request.sizes, sizes, strict=True))
+        for var, value in plan.derived.items():
+            [known[var]] = shapes.evaluate([value], known)
+        return oversize.no_room_for_temporaries(lower(plan, self._request.machine).memory.offsets, known)
 
 
 @memo.forgetting()

@@ -10,7 +10,6 @@ import math
 import operator
 import os
 import threading
-import weakref
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -21,10 +20,11 @@ from adjoin.ir.intervals import Interval
 from adjoin.ir.limits import LARGEST_SIZE
 from adjoin.ir.memo import remembered
 from adjoin.ir.walks import walk
+from adjoin.weak import WeakValues
 
 Node = TypeVar("Node", bound="Expr")
 # A key has the ids of its node's parts, which the node keeps alive. If it held them, no scan could ever be freed.
-_interned: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
+_interned: WeakValues[Any] = WeakValues()
 _interning = threading.RLock()
 # The thread that holds it may not exist in a forked child.
 os.register_at_fork(after_in_child=lambda: globals().update(_interning=threading.RLock()))
@@ -34,13 +34,14 @@ _operands, _reads = operator.attrgetter("operands"), operator.attrgetter("reads"
 
 
 class Expr:
-    __slots__ = ("__weakref__", "dtype", "free", "interval", "operands", "reads", "serial")
+    __slots__ = ("__weakref__", "dtype", "free", "interval", "operands", "reads", "sample", "serial")
 
     dtype: DType
     operands: tuple[Expr, ...]
     free: frozenset[Var]
     reads: bool  # whether it holds a Load or a Fail, which may run only where they are needed
     interval: Interval  # holds every value but NaN
+    sample: tuple[int | None, ...]  # kept by samples.py; empty until it is asked for
     serial: int  # greater than that of every operand
 
     def _fill(self: Node, dtype: DType, operands: tuple[Expr, ...], interval: Interval, reads: bool = False) -> Node:
@@ -50,13 +51,15 @@ class Expr:
                 free = free | operand.free if free else operand.free
             reads = reads or operand.reads
         self.dtype, self.operands, self.interval, self.free, self.reads = dtype, operands, interval, free, reads
-        self.serial = next(_serials)
+        self.sample, self.serial = (), next(_serials)
         return self
 
 
 def _publish(key: Hashable, node: Node) -> Node:
     with _interning:
-        return _interned.setdefault(key, node)  # type: ignore[no-any-return]
+        if (first := _interned.get(key)) is None:
+            first = _interned[key] = node
+        return first  # type: ignore[no-any-return]
 
 
 class Const(Expr):

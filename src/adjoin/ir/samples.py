@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import weakref
 from collections.abc import Sequence
 
 from adjoin.ir.dtypes import INT64
@@ -15,7 +14,6 @@ _POINTS = range(8)
 _SIZES = (1, 2, 7, 67, 1021, 100_003, 30_000_001)
 
 Sample = tuple[int | None, ...]  # None where an axis has no value, since its extent is not positive
-_samples: weakref.WeakKeyDictionary[Expr, Sample] = weakref.WeakKeyDictionary()
 
 
 def refutes(p: Terms, facts: Sequence[Terms]) -> bool:
@@ -36,11 +34,11 @@ def _of_terms(p: Terms) -> Sample:
 
 
 def _of(root: Expr) -> Sample:
-    if root not in _samples:
-        for node in walk([root], _parts, lambda node: node not in _samples):
-            columns = zip(_POINTS, *(_samples[part] for part in _parts(node)), strict=True)
-            _samples[node] = _of_terms(node.terms) if isinstance(node, Poly) else tuple(_at(node, *c) for c in columns)
-    return _samples[root]
+    if not root.sample:
+        for node in walk([root], _parts, lambda node: not node.sample):
+            columns = zip(_POINTS, *(part.sample for part in _parts(node)), strict=True)
+            node.sample = _of_terms(node.terms) if isinstance(node, Poly) else tuple(_at(node, *c) for c in columns)
+    return root.sample
 
 
 def _parts(node: Expr) -> Sequence[Expr]:

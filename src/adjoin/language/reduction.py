@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -17,11 +16,12 @@ from adjoin.ir.reducers import Reducer
 from adjoin.ir.rewrite import replace_loads
 from adjoin.language import callbacks, sizes
 from adjoin.language.scalar import Expr, axes_in, condition, scalar
+from adjoin.weak import WeakValues
 
 Axes = tuple[ir.Var, ...]
 
 # The stages that stand for a reduction inside an expression, until `te.compute` places them.
-_nested: weakref.WeakSet[graph.Stage] = weakref.WeakSet()
+_nested: WeakValues[graph.Stage] = WeakValues()
 
 
 class Range(NamedTuple):
@@ -96,7 +96,7 @@ def nest(reducer: Reducer, values: tuple[ir.Expr, ...], reduced: Axes, guard: ir
         values=values,
         guard=guard,
     )
-    _nested.add(stage)
+    _nested[id(stage)] = stage
     return stage
 
 
@@ -112,7 +112,7 @@ def reduce_builtin(kind: str, value: Any, axis: Any, where: Any = None) -> Expr:
 
 
 def nested_stage(node: ir.Expr) -> Compute | None:
-    if isinstance(node, ir.Load) and isinstance(node.source, graph.Tensor) and node.source.stage in _nested:
+    if isinstance(node, ir.Load) and isinstance(node.source, graph.Tensor) and _nested.get(id(node.source.stage)):
         assert isinstance(node.source.stage, Compute)
         return node.source.stage
     return None
@@ -145,7 +145,7 @@ def map_sources(roots: Sequence[ir.Expr], change: Callable[[graph.Tensor], graph
 
     for stage in nested_in(roots):
         copies[stage] = replace(stage, values=replace_loads(stage.values, redirected))
-        _nested.add(copies[stage])
+        _nested[id(copies[stage])] = copies[stage]
     return replace_loads(roots, redirected)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import weakref
 from collections.abc import Callable, Iterator, Sequence, ValuesView
 from dataclasses import dataclass
 from typing import Any, NoReturn, TypeGuard
@@ -16,9 +15,10 @@ from adjoin.language import indexing, sizes, stages
 from adjoin.language.operators import Operators, is_unrelated
 from adjoin.language.reduction import Axis
 from adjoin.language.scalar import SCALARS, Expr, apply, axes_in, combine, scalar
+from adjoin.weak import WeakValues
 
 # One wrapper for each node, so that tensors can be dict keys although `==` compares elements.
-_wrappers: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+_wrappers: WeakValues[Tensor] = WeakValues()
 
 
 class Tensor(Operators):

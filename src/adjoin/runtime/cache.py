@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import errno
 import functools
 import hashlib
 import os
 import re
+import stat
+import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from importlib import resources
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,7 +26,7 @@ import platformdirs
 from adjoin.errors import ArgumentError
 from adjoin.machine import Machine
 
-_PACKAGE = Path(__file__).parent.parent
+_PACKAGE = resources.files("adjoin")
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 # An entry, or what a writer that was killed left of one.
 _OUR_FILE = re.compile(r"[0-9a-f]{64}\.adjoin(\.\w+\.partial)?")
@@ -38,7 +43,18 @@ class Usage(NamedTuple):
 
 
 def folder() -> Path:
-    return Path(os.environ.get("ADJOIN_CACHE_DIR") or platformdirs.user_cache_dir("adjoin"))
+    """Entries are run as code. So in a folder that other users can write, each user has a closed one."""
+    given = Path(os.environ.get("ADJOIN_CACHE_DIR") or platformdirs.user_cache_dir("adjoin"))
+    return given / f"user-{os.geteuid()}" if _is_open(given) else given
+
+
+def _is_open(file: Path | int) -> bool:
+    """Whether it exists, and a user other than this one and root could change it."""
+    try:
+        status = os.stat(file)
+    except OSError:
+        return False
+    return status.st_uid not in (0, os.geteuid()) or bool(status.st_mode & (stat.S_IWGRP | stat.S_IWOTH))
 
 
 def most_bytes() -> int:
@@ -108,7 +124,11 @@ def _our_files() -> list[Path]:
 
 def _read(entry: Path) -> bytes | None:
     try:
-        contents = entry.read_bytes()
+        with open(entry, "rb") as file:
+            # The open file is judged, since its name may by now be another's.
+            if _is_open(file.fileno()) or _is_open(entry.parent):
+                return None
+            contents = file.read()
     except OSError:
         return None
     with suppress(OSError):  # a folder that is read-only still serves
@@ -118,8 +138,9 @@ def _read(entry: Path) -> bytes | None:
 
 
 def _publish(entry: Path, code: bytes) -> None:
-    # Entries are run as code, so a new folder is closed to other users.
     entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if _is_open(entry.parent):
+        raise PermissionError(errno.EPERM, "other users can write to it")
     descriptor, partial = tempfile.mkstemp(prefix=f"{entry.name}.", suffix=".partial", dir=entry.parent)
     try:
         # No fsync: an entry torn by a power cut fails its checksum.
@@ -141,7 +162,7 @@ def _warn_once(unwritable: Path, error: OSError) -> None:
         _unwritable_folders.add(unwritable)
         warnings.warn(
             f"cannot write to Adjoin's cache in {unwritable} ({error.strerror}), so every process will compile "
-            "afresh. Set ADJOIN_CACHE_DIR to a folder that can be written.",
+            "afresh. Set ADJOIN_CACHE_DIR to a folder that you can write, and others cannot.",
             RuntimeWarning,
             stacklevel=3,
         )
@@ -150,13 +171,21 @@ def _warn_once(unwritable: Path, error: OSError) -> None:
 @functools.cache
 def _compiler_fingerprint() -> str:
     digest = hashlib.sha256(f"{llvmlite.__version__} {llvm.llvm_version_info}".encode())
-    sources = (
-        os.path.join(directory, name)
-        for directory, _, names in os.walk(_PACKAGE)
-        for name in names
-        if name.endswith((".py", ".ll")) and not name.startswith(".")
-    )
-    for path in sorted(sources):
-        source = Path(path).read_bytes()
-        digest.update(os.fsencode(f"{path.removeprefix(str(_PACKAGE))} {len(source)}\n") + source)
+    for name, file in _files(_PACKAGE, ""):
+        contents = file.read_bytes()
+        digest.update(os.fsencode(f"{name} {len(contents)}\n") + contents)
+    if getattr(sys, "frozen", False):  # a bundler has put the modules inside the program
+        program = os.stat(sys.executable)
+        digest.update(f"{sys.executable} {program.st_size} {program.st_mtime_ns}".encode(errors="surrogatepass"))
     return digest.hexdigest()
+
+
+def _files(package: Traversable, prefix: str) -> Iterator[tuple[str, Traversable]]:
+    """The compiler's code, as sources or as bytecode, in a folder or in an archive."""
+    for name, item in sorted((item.name, item) for item in package.iterdir()):
+        if name.startswith(".") or name == "__pycache__":
+            continue
+        if name.endswith((".py", ".pyc", ".so", ".ll")):
+            yield prefix + name, item
+        elif item.is_dir():
+            yield from _files(item, f"{prefix}{name}/")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import struct
 from collections.abc import Callable, Sequence
 
@@ -10,10 +9,6 @@ from adjoin.runtime import support, threads
 from adjoin.runtime.native import Library
 
 NOT_PLAIN = -1
-
-_new_builtin: Callable[[int, object, None], Callable[..., int]] = ctypes.PYFUNCTYPE(
-    ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
-)(("PyCFunction_NewEx", ctypes.pythonapi))
 
 
 def bind(library: Library, sizes: Sequence[int]) -> Callable[..., int]:
@@ -24,5 +19,4 @@ def bind(library: Library, sizes: Sequence[int]) -> Callable[..., int]:
     argument must be an ndarray, of the shape and dtype that the kernel expects.
     """
     binding = struct.pack(f"PP{len(sizes)}q", library.address("adjoin_run"), threads.parallel_for_address(), *sizes)
-    # The function owns this tuple, which keeps the kernel's code alive.
-    return _new_builtin(support.address("adjoin_launch_method"), (binding, library), None)
+    return support.builtin("adjoin_launch_method", binding, library)  # it keeps the kernel's code alive

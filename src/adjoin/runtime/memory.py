@@ -18,6 +18,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from adjoin.once import cached_property
+from adjoin.runtime.callback import shielded
+
 ALIGNMENT = 64
 POOLED_BYTES = 64 << 10  # below this, malloc reuses memory well enough
 MAX_IDLE_BYTES = 256 << 20
@@ -85,6 +88,7 @@ class _Pool:
 
     There is no lock, because a block can come back at any moment, even in the middle of these methods
     when the garbage collector runs. A block belongs to whoever pops it from its shelf, which is atomic.
+    If Ctrl-C cuts a method short, the block in its hands is unmapped, and the next eviction puts the count right.
     """
 
     def __init__(self) -> None:
@@ -105,9 +109,13 @@ class _Pool:
             block = self._new_block(capacity)
         # The array and all its views keep the lease alive, so its death means that the block is free.
         lease = block.lease_type.from_buffer(block.mapping, block.start)
-        watcher = weakref.ref(lease, self._take_back)
+        watcher = weakref.ref(lease, self._when_free)
         self._lent[id(watcher)] = watcher, block
         return np.ndarray(shape, dtype, lease)  # type: ignore[arg-type, unused-ignore]  # any buffer will do
+
+    @cached_property
+    def _when_free(self) -> Callable[[weakref.ref[Any]], None]:
+        return shielded(self._take_back)
 
     def count_idle_bytes(self) -> int:
         return sum(capacity * len(shelf) for capacity, shelf in self._shelves.copy().items())
@@ -127,15 +135,15 @@ class _Pool:
             raise MemoryError(f"cannot allocate {capacity:,} bytes for an array") from None
 
     def _take_back(self, watcher: weakref.ref[Any]) -> None:
-        if self._is_finalizing():
+        if self._is_finalizing() or id(watcher) not in self._lent:  # after Ctrl-C it is called again
             return
         _, block = self._lent.pop(id(watcher))
         if block.capacity > MAX_IDLE_BYTES:
             self._spare(block)
             return
         block.returned_at = next(self._clock)
+        self._idle_bytes += block.capacity  # first, so that Ctrl-C can only make the count too high
         self._shelves[block.capacity].append(block)
-        self._idle_bytes += block.capacity
         if self._idle_bytes > MAX_IDLE_BYTES:
             self._evict(down_to=MAX_IDLE_BYTES)
 

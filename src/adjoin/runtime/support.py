@@ -2,13 +2,26 @@
 
 from __future__ import annotations
 
-from pathlib import Path
+import ctypes
+from collections.abc import Callable
+from importlib import resources
+from typing import Any
 
 from adjoin.machine import Machine
 from adjoin.runtime import cache, host, native
 
 # The first item is in use, and is never freed: worker threads run its code until the process ends.
 _loaded: list[native.Library] = []
+
+_new_builtin: Callable[[int, object, None], Callable[..., Any]] = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+)(("PyCFunction_NewEx", ctypes.pythonapi))
+
+
+def builtin(method: str, *owned: object) -> Callable[..., Any]:
+    """The built-in function that the PyMethodDef `method` describes. Its `self` is a tuple that starts with `owned`."""
+    # It keeps its own code alive, since it may be called after the interpreter has wiped this module's globals.
+    return _new_builtin(address(method), (*owned, _loaded[0]), None)
 
 
 def address(symbol: str) -> int:
@@ -27,7 +40,7 @@ def is_loaded() -> bool:
 
 
 def source(machine: Machine) -> str:
-    files = ("x86_64.ll" if machine.is_x86 else "aarch64.ll", "threads.ll", "pytorch.ll", "launch.ll")
+    files = ("x86_64.ll" if machine.is_x86 else "aarch64.ll", "threads.ll", "pytorch.ll", "launch.ll", "callback.ll")
     # The header of an object is larger in debug and free-threaded builds of CPython.
     header = f"%PyObject = type [{object.__basicsize__} x i8]\n"
-    return header + "".join(Path(__file__).with_name(file).read_text(encoding="utf-8") for file in files)
+    return header + "".join((resources.files(__package__) / file).read_text(encoding="utf-8") for file in files)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from adjoin.calling import arrays, shapes
+from adjoin.calling import oversize, arrays, shapes
 from adjoin.calling.arrays import Array
 from adjoin.calling.program import Program
 from adjoin.calling.shapes import Sizes
@@ -83,7 +83,11 @@ def reader(name: str, shape: tuple[int, ...], dtype: dtypes.DType) -> Callable[[
             address = 0
         if address:
             return np.ndarray(shape, element, memory_at(address))  # type: ignore[arg-type, unused-ignore]
-        source, array = checked(tensor, name, shape, dtype), allocate()
+        source = checked(tensor, name, shape, dtype)
+        try:
+            array = allocate()
+        except MemoryError:
+            raise oversize.no_room_for_copy(shape, math.prod(shape) * dtype.bytes) from None
         _wrapper(dtype)(array).copy_(source)
         return array
 
