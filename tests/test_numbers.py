@@ -49,7 +49,9 @@ def test_an_unrounded_expression_equals_the_number_that_it_chose(run):
 
 
 def test_arithmetic_on_half_precision_does_not_round_a_number(run):
-    got = run(lambda x: te.compute((2,), lambda i: x[i] * 1e-10 * 1e10 + x[i] / te.max(x[i], 1e-10)), np.float16([0, 3]))
+    got = run(
+        lambda x: te.compute((2,), lambda i: x[i] * 1e-10 * 1e10 + x[i] / te.max(x[i], 1e-10)), np.float16([0, 3])
+    )
     assert got.tolist() == [0, 4]
 
 

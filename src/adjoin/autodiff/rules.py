@@ -2,6 +2,9 @@
 
 A rule takes the adjoint `g`, the result `y` and the operands, and there is one for each operand.
 It scales `g` only through `times` and `over`, which keep a zero adjoint zero.
+
+Where the result and the derivative are within the dtype's range, so is every step of a rule. Powers of two bring
+extreme operands into range, since they round nothing and cost little beside a division.
 """
 
 from __future__ import annotations
@@ -9,6 +12,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from adjoin.language.scalar import Expr, apply
 
@@ -44,8 +49,38 @@ def _bell(x: Expr) -> Expr:
     return 2 / math.sqrt(math.pi) * apply("exp", -(x * x))  # type: ignore[no-any-return]
 
 
-def _squared_hypot(a: Expr, b: Expr) -> Expr:
-    return a * a + b * b  # type: ignore[no-any-return]
+def _scale(condition: Expr, exponent: int, like: Expr, otherwise: Any = 1.0) -> Expr:
+    return _where(condition, 2.0**exponent, otherwise).astype(like.element)
+
+
+def _half_range(x: Expr) -> int:
+    """The power of two past which a square overflows."""
+    return int(np.finfo(x.element.numpy).maxexp) // 2
+
+
+def _of_quotient(g: Expr, b: Expr, then: Callable[[Expr], Expr] = lambda share: share) -> Any:
+    """`then(g / b)` for a linear `then`, although `g / b` may overflow. Both partials share the one division."""
+    reach = _half_range(b)
+    scale = _scale(abs(b) < 2.0**-reach, reach, b)
+    return then(over(g, b * scale)) * scale
+
+
+def _of_base(g: Expr, a: Expr, b: Expr) -> Expr:
+    """`g * b * a ** (b - 1)`. Where `b` could bring that power back into range, it is taken as two equal factors."""
+    in_halves = (abs(b) > 32) | ((abs(b) < 1) & (abs(a) < 2.0 ** -_half_range(a)))
+    power = _where(in_halves, abs(a), a) ** ((b - 1) * _where(in_halves, 0.5, 1.0))
+    is_whole, is_even = apply("floor", b) == b, apply("floor", b / 2) == b / 2
+    signed = _where(a < 0, _where(is_whole, _where(is_even, -power, power), math.nan), power)
+    return times(times(times(g, b), power), _where(in_halves, signed, 1))
+
+
+def _over_squares(top: Expr, a: Expr, b: Any) -> Expr:
+    """`top / (a * a + b * b)`."""
+    reach, digits = _half_range(a), int(np.finfo(a.element.numpy).nmant) + 1
+    is_tiny = (abs(b) < 2.0 ** (4 - reach)) & (abs(a) < 2.0 ** (4 - reach))
+    is_huge = (abs(b) > 2.0 ** (reach - 1)) | (abs(a) > 2.0 ** (reach - 1))
+    scale = _scale(is_huge, -reach - 1, a, _scale(is_tiny, reach + digits, a))
+    return over(top * scale * scale, (a * scale) ** 2 + (b * scale) ** 2)
 
 
 PARTIALS: dict[str, tuple[Partial, ...]] = {
@@ -53,9 +88,12 @@ PARTIALS: dict[str, tuple[Partial, ...]] = {
     "sub": (lambda g, y, a, b: g, lambda g, y, a, b: -g),
     "neg": (lambda g, y, x: -g,),
     "mul": (lambda g, y, a, b: times(g, b), lambda g, y, a, b: times(g, a)),
-    "div": (lambda g, y, a, b: over(g, b), lambda g, y, a, b: -times(over(g, b), y)),
+    "div": (lambda g, y, a, b: _of_quotient(g, b), lambda g, y, a, b: -_of_quotient(g, b, lambda q: times(q, y))),
     "adjoint_mul": (lambda g, y, a, b: times(g, b), lambda g, y, a, b: _times_adjoint(g, a)),
-    "adjoint_div": (lambda g, y, a, b: over(g, b), lambda g, y, a, b: -_times_adjoint(over(g, b), y)),
+    "adjoint_div": (
+        lambda g, y, a, b: _of_quotient(g, b),
+        lambda g, y, a, b: -_of_quotient(g, b, lambda q: _times_adjoint(q, y)),
+    ),
     "abs": (lambda g, y, x: times(g, _where(x == x, _sign(x), x)),),
     "copysign": (lambda g, y, a, b: times(g, _sign(a) * _sign(y)),),
     "max": (lambda g, y, a, b: _unless_beaten(g, a < b, a == b), lambda g, y, a, b: _unless_beaten(g, b < a, a == b)),
@@ -68,18 +106,18 @@ PARTIALS: dict[str, tuple[Partial, ...]] = {
     "mod": (lambda g, y, a, b: g, lambda g, y, a, b: -times(g, a // b)),
     "fmod": (lambda g, y, a, b: g, lambda g, y, a, b: -times(g, apply("round", (a - y) / b))),
     "pow": (
-        lambda g, y, a, b: times(times(g, b), a ** (b - 1)),
+        lambda g, y, a, b: _of_base(g, a, b),
         lambda g, y, a, b: times(times(_where((a == 0) & (b >= 0), 0, g), y), apply("log", a)),
     ),
     "sqrt": (lambda g, y, x: over(0.5 * g, y),),
-    "rsqrt": (lambda g, y, x: times(g, -0.5 * y * y * y),),
-    "hypot": (lambda g, y, a, b: over(times(g, a), y), lambda g, y, a, b: over(times(g, b), y)),
+    "rsqrt": (lambda g, y, x: times(times(times(-0.5 * g, y), y), y),),
+    "hypot": (lambda g, y, a, b: times(g, over(a, y)), lambda g, y, a, b: times(g, over(b, y))),
     "exp": (lambda g, y, x: times(g, y),),
     "exp2": (lambda g, y, x: times(g, y * math.log(2)),),
     "expm1": (lambda g, y, x: times(g, apply("exp", x)),),
     "log": (lambda g, y, x: over(g, x),),
-    "log2": (lambda g, y, x: over(g, x * math.log(2)),),
-    "log10": (lambda g, y, x: over(g, x * math.log(10)),),
+    "log2": (lambda g, y, x: over(g * (1 / math.log(2)), x),),
+    "log10": (lambda g, y, x: over(g * (1 / math.log(10)), x),),
     "log1p": (lambda g, y, x: over(g, 1 + x),),
     "sigmoid": (lambda g, y, x: times(g, y * (1 - y)),),
     "tanh": (lambda g, y, x: times(g, 1 - y * y),),
@@ -92,10 +130,10 @@ PARTIALS: dict[str, tuple[Partial, ...]] = {
     "cosh": (lambda g, y, x: times(g, apply("sinh", x)),),
     "asin": (lambda g, y, x: times(g, apply("rsqrt", (1 - x) * (1 + x))),),
     "acos": (lambda g, y, x: -times(g, apply("rsqrt", (1 - x) * (1 + x))),),
-    "atan": (lambda g, y, x: over(g, 1 + x * x),),
+    "atan": (lambda g, y, x: _over_squares(g, x, 1),),
     "atan2": (
-        lambda g, y, a, b: over(times(g, b), _squared_hypot(a, b)),
-        lambda g, y, a, b: -over(times(g, a), _squared_hypot(a, b)),
+        lambda g, y, a, b: times(g, _over_squares(b, a, b)),
+        lambda g, y, a, b: -times(g, _over_squares(a, a, b)),
     ),
     "asinh": (lambda g, y, x: over(g, apply("hypot", x, 1)),),
     "acosh": (lambda g, y, x: times(g, apply("rsqrt", x - 1) * apply("rsqrt", x + 1)),),

@@ -59,7 +59,7 @@ def _publish(key: Hashable, node: Node) -> Node:
     with _interning:
         if (first := _interned.get(key)) is None:
             first = _interned[key] = node
-        return first  # type: ignore[no-any-return]
+        return first
 
 
 class Const(Expr):

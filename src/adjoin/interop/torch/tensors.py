@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from adjoin.calling import oversize, arrays, shapes
+from adjoin.calling import arrays, oversize, shapes
 from adjoin.calling.arrays import Array
 from adjoin.calling.program import Program
 from adjoin.calling.shapes import Sizes
