@@ -4,7 +4,8 @@
 
 Each contender has a process for each size. All compile at once, and check their answers against eager PyTorch in
 float64; then one at a time has the GPU and is timed. The inputs are on the GPU, every call ends by waiting for it, and
-no one may use TF32. `--device cpu` rehearses the script without a GPU.
+no one may use TF32. `--device cpu --threads 1 2 4` times the CPU target instead, with each contender held to that many
+cores. The exit status is 3 if anything failed or was not reached.
 """
 
 import argparse
@@ -20,6 +21,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import journal
 import numpy as np
 import sizes
 import torch
@@ -27,7 +29,7 @@ import torch
 sys.path.insert(0, str(Path(__file__).parent / "yardstick"))
 import run as yardstick
 from cases import BY_NAME, CASES
-from contenders import NOT_ON
+from contenders import NOT_ON, OURS
 
 TIMING_SECONDS = 0.15  # for each workload and contender
 STARTING_SHARE = 0.6  # of --seconds, after which no workload starts to compile
@@ -175,29 +177,51 @@ def attempt(entry, phase):
     return not (row and "error" in row)
 
 
-def work(contender, size, names, folder, device, compiling_ends):
+def work(contender, size, names, folder, device, compiling_ends, ready):
     torch.backends.cudnn.allow_tf32 = False  # for products it is off already
     entries = [Entry(contender, name, folder / size / name, device) for name in names]
     checked = [entry for entry in entries if time.time() < compiling_ends and attempt(entry, entry.check)]
-    (folder / f"{contender}-{size}.ready").touch()
+    ready.touch()
     if sys.stdin.readline():
         for entry in checked:
             attempt(entry, entry.time)
 
 
+def title(size, device, threads):
+    place = "the GPU" if device == "cuda" else "the CPU" if threads is None else f"{threads} of the CPU's cores"
+    return f"{size} sizes, on {place}"
+
+
+def cpu_settings(contender, threads):
+    """XLA counts the cores that it may use. As in the yardstick, only the peers get a malloc that keeps its heap."""
+    counts = {f"{library}_NUM_THREADS": str(threads) for library in ("ADJOIN", "OMP", "MKL", "OPENBLAS") if threads}
+    return counts if contender in OURS else counts | yardstick.KEEP_HEAP
+
+
+def own_cores(threads, number):
+    """The workers take the cores in turn, so that they do not all compile on the first."""
+    cores = sorted(os.sched_getaffinity(0))
+    first = number % (len(cores) // threads) * threads
+    return cores[first : first + threads]
+
+
 class Worker:
-    def __init__(self, contender, size, args, folder, compiling_ends):
-        self.contender, self.size = contender, size
+    def __init__(self, number, size, threads, contender, args, folder, compiling_ends):
+        self.contender, self.threads, self.title = contender, threads, title(size, args.device, threads)
         self.names = [name for name in args.names if name not in NOT_ON.get(contender, ())]
-        self.ready, self.out = (folder / f"{contender}-{size}.{suffix}" for suffix in ("ready", "out"))
+        self.ready, self.out = (folder / f"{number}.{suffix}" for suffix in ("ready", "out"))
+        self.was_stopped = False
         settings = {
             "ADJOIN_CACHE_DIR": tempfile.mkdtemp(dir=folder),
             "JAX_PLATFORMS": args.device,
             "JAX_DEFAULT_MATMUL_PRECISION": "highest",
             "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+            **(cpu_settings(contender, threads) if args.device == "cpu" else {}),
         }
-        job = json.dumps([contender, size, self.names, str(folder), compiling_ends])
+        job = json.dumps([contender, size, self.names, str(folder), compiling_ends, str(self.ready)])
         command = [sys.executable, __file__, "--device", args.device, "--worker", job]
+        if threads:
+            command = ["taskset", "--cpu-list", ",".join(map(str, own_cores(threads, number))), *command]
         with self.out.open("w") as out:
             self.process = subprocess.Popen(command, env=os.environ | settings, stdin=subprocess.PIPE, stdout=out)
 
@@ -213,64 +237,87 @@ class Worker:
         self.stop()
 
     def stop(self):
+        self.was_stopped |= self.process.poll() is None
         self.process.kill()
         self.process.wait()
 
-    def rows(self):
-        unfinished = {"error": f"out of time, or its process died (exit {self.process.returncode})"}
-        reported = [json.loads(line[1:]) for line in self.out.read_text().splitlines() if line.startswith("@")]
-        return dict.fromkeys(self.names, unfinished) | dict(reported)
+    def save(self, path):
+        """What it has reported so far, and why the rest is missing."""
+        missing = {"error": "out of time", "unfinished": True}
+        if self.process.returncode and not self.was_stopped:
+            missing = {"error": f"its process died (exit {self.process.returncode})"}
+        reported = [json.loads(line[1:]) for line in journal.whole_lines(self.out) if line.startswith("@")]
+        for name, row in (dict.fromkeys(self.names, missing) | dict(reported)).items():
+            place = {"table": self.title, "workload": name, "contender": self.contender, "threads": self.threads}
+            journal.add(path, f"{name} by {self.contender}, at {self.title}", **place, **row)
 
 
-def collect(args, folder):
-    """For each size, workload and contender, its figures or its error."""
-    started = time.time()
+def collect(args, folder, path, started):
+    """Adds each contender's figures to the journal as soon as it has had its turn."""
     for size, name in itertools.product(args.sizes, args.names):
         (folder / size / name).mkdir(parents=True)
         for at, array in enumerate(sizes.inputs(name, size, np.random.default_rng(0))):
             np.save(folder / size / name / f"{at:02}", array)
     with contextlib.ExitStack() as stack:
         workers = []
-        for size, contender in itertools.product(args.sizes, args.contenders):
-            workers.append(Worker(contender, size, args, folder, started + STARTING_SHARE * args.seconds))
+        for number, job in enumerate(itertools.product(args.sizes, args.threads, args.contenders)):
+            workers.append(Worker(number, *job, args, folder, started + STARTING_SHARE * args.seconds))
             stack.callback(workers[-1].stop)
+            workers[-1].save(path)
         for worker in workers:
             worker.wait_until_ready(started + COMPILING_SHARE * args.seconds)
         for worker in workers:
             worker.take_turn(started + args.seconds)
-    tables = {size: {name: {} for name in args.names} for size in args.sizes}
-    for worker in workers:
-        for name, row in worker.rows().items():
-            tables[worker.size][name][worker.contender] = row
-    return tables
+            worker.save(path)
+
+
+def is_finished(name, titles, tables):
+    """If not, all its contenders run again, so that the figures that are compared come from one machine."""
+    rows = [tables.get(title, {}).get(name) for title in titles]
+    return all(rows) and not any(row.get("unfinished") for found in rows for row in found.values())
 
 
 def main():
+    started = time.time() - time.process_time()  # the imports count too
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--sizes", nargs="+", choices=sizes.SIZES, default=["yardstick", "large"])
     parser.add_argument("--with", dest="contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--seconds", type=float, default=360, help="what is unfinished by then counts as failed")
+    parser.add_argument("--threads", nargs="+", type=int, default=[None], help="with --device cpu")
     parser.add_argument("--json", type=Path)
+    parser.add_argument("--journal", type=Path, help="add each result to this file, and skip the workloads that it has")
     parser.add_argument("--worker", type=json.loads, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if unknown := set(args.names) - {*BY_NAME, *(case.group for case in CASES)}:
         parser.error(f"no such workload or group: {sorted(unknown)}")
-    args.names = [case.name for case in CASES if not args.names or {case.name, case.group} & set(args.names)]
+    chosen = [case.name for name in args.names or BY_NAME for case in CASES if name in (case.name, case.group)]
+    args.names = list(dict.fromkeys(chosen))  # in the order given, since the last may not be reached
     if args.device == "cuda" and not torch.cuda.is_available():
         parser.error(f"PyTorch {torch.__version__} finds no GPU")
+    cores = len(os.sched_getaffinity(0))
+    if args.threads != [None] and (args.device != "cpu" or not all(1 <= count <= cores for count in args.threads)):
+        parser.error(f"--threads needs --device cpu, and counts from 1 to {cores}")
     if args.worker:
-        contender, size, names, folder, compiling_ends = args.worker
-        return work(contender, size, names, Path(folder), args.device, compiling_ends)
+        contender, size, names, folder, compiling_ends, ready = args.worker
+        return work(contender, size, names, Path(folder), args.device, compiling_ends, Path(ready))
+    titles = [title(size, args.device, threads) for size in args.sizes for threads in args.threads]
     with tempfile.TemporaryDirectory() as folder:
-        tables = collect(args, Path(folder))
-    for size, table in tables.items():
-        print(f"\n{size} sizes, on {torch.cuda.get_device_name() if args.device == 'cuda' else 'the CPU'}")
+        (path := args.journal or Path(folder, "journal")).touch()
+        asked, earlier = args.names, journal.tables(journal.read(path))
+        args.names = [name for name in asked if not is_finished(name, titles, earlier)]
+        if args.names:
+            collect(args, Path(folder), path, started)
+        found = journal.tables(journal.read(path))
+    tables = {title: {name: found.get(title, {}).get(name, {}) for name in asked} for title in titles}
+    for heading, table in tables.items():
+        print(f"\n{heading}" + (f" ({torch.cuda.get_device_name()})" if args.device == "cuda" else ""))
         yardstick.report(table, args.contenders)
     if args.json:
         args.json.write_text(json.dumps(tables, indent=1))
-    sys.exit(any("error" in row for table in tables.values() for rows in table.values() for row in rows.values()))
+    if any("error" in row for table in tables.values() for rows in table.values() for row in rows.values()):
+        sys.exit(3)
 
 
 if __name__ == "__main__":

@@ -89,5 +89,5 @@ def test_a_longer_sequence_takes_no_more_launches(name, rng):
 def test_the_benchmark_checks_and_times_in_a_rehearsal(tmp_path):
     options = ["--device", "cpu", "--sizes", "small", "--with", "xla", "adjoin", "--json", tmp_path / "out.json"]
     subprocess.run([sys.executable, BENCHMARKS / "gpu.py", "prelu", *options], check=True, timeout=400)
-    rows = json.loads((tmp_path / "out.json").read_text())["small"]["prelu"]
+    rows = json.loads((tmp_path / "out.json").read_text())["small sizes, on the CPU"]["prelu"]
     assert rows.keys() == {"xla", "adjoin"} and all(row["time"] > 0 for row in rows.values())
