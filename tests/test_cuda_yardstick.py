@@ -86,8 +86,11 @@ def test_a_longer_sequence_takes_no_more_launches(name, rng):
     assert long <= short < len(inputs[0])
 
 
-def test_the_benchmark_checks_and_times_in_a_rehearsal(tmp_path):
-    options = ["--device", "cpu", "--sizes", "small", "--with", "xla", "adjoin", "--json", tmp_path / "out.json"]
-    subprocess.run([sys.executable, BENCHMARKS / "gpu.py", "prelu", *options], check=True, timeout=400)
-    rows = json.loads((tmp_path / "out.json").read_text())["small sizes, on the CPU"]["prelu"]
+def test_the_benchmark_checks_and_times_in_a_rehearsal_and_skips_what_its_journal_has(tmp_path):
+    options = ["--device", "cpu", "--sizes", "small", "--threads", "1", "--with", "xla", "adjoin"]
+    command = [sys.executable, BENCHMARKS / "gpu.py", "prelu", *options, "--journal", tmp_path / "journal"]
+    for name in "first", "second":
+        subprocess.run([*command, "--json", tmp_path / name], check=True, timeout=400)
+    rows = json.loads((tmp_path / "first").read_text())["small sizes, on 1 of the CPU's cores"]["prelu"]
     assert rows.keys() == {"xla", "adjoin"} and all(row["time"] > 0 for row in rows.values())
+    assert (tmp_path / "second").read_text() == (tmp_path / "first").read_text()

@@ -21,8 +21,8 @@ from packages import ROOT
 from steps import STEPS
 
 sys.path[:0] = [str(ROOT / "benchmarks"), str(ROOT / "benchmarks" / "yardstick")]
-import journal
-import run as yardstick
+import journal  # noqa: E402
+import run as yardstick  # noqa: E402
 
 MACHINE = """
 from importlib.metadata import distributions

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 CORES = len(os.sched_getaffinity(0))
 THREADS = [str(count) for count in (1, 2, 4, 8, 16) if count <= CORES]
+BENCHMARK_SECONDS = 360  # so that a contender that hangs leaves time for the later steps
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Benchmark:
         if run.rehearse:
             options += ["--device", "cpu", "--sizes", "small"]
         workloads = self.workloads[:1] if run.rehearse else self.workloads
-        limits = [f"--seconds={seconds - 10}", f"--journal={run.journal}"]
+        limits = [f"--seconds={min(seconds - 10, BENCHMARK_SECONDS)}", f"--journal={run.journal}"]
         return [sys.executable, "benchmarks/gpu.py", *workloads, *limits, *options]
 
     def settings(self, run):
@@ -62,6 +63,7 @@ STEPS = {
     "kernels": Tests(_files("emulator")),
     "calls": Tests(_files("cuda_yardstick", "cuda", "cuda_frameworks")),
     "recurrent": Benchmark(("lstm", "lstm_stream", "lltm", "lstm_peephole", "gated_scan", "logistic")),
+    "graphs": Tests(_files("cuda_graphs")),
     "plans": Tests(_files("gpu_plans", "gpu_programs")),
     "streaming": Benchmark(
         ("gelu", "softmax_xent", "batch_norm", "bce_logits", "focal_loss", "prelu", "reduce_max", "iou")
