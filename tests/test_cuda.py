@@ -108,6 +108,7 @@ def test_a_call_frees_its_memory_and_a_function_its_constants():
         assert [allocation.nbytes for allocation in gpu.memory.allocations.values()] == [table.nbytes]
         del function
         gc.collect()
+        on_gpu(lambda x: x + 1)(table)  # the next call that allocates
         assert not gpu.memory.allocations
 
 
@@ -166,3 +167,4 @@ def test_no_cuda_package_is_loaded_until_it_is_needed_and_a_missing_one_is_named
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
     assert done.stdout == "set()\n"
     assert "DeviceError: <string>:5: the CUDA target needs the package cuda-bindings" in done.stderr
+    assert '"cuda12" or "cuda13"' in done.stderr

@@ -11,6 +11,7 @@ import types
 import numpy as np
 import pytest
 from emulator import Emulator
+from emulator.graphs import Graph
 from test_emulator import kernel, mirror, perform, product, ramp
 
 import adjoin
@@ -29,6 +30,7 @@ from adjoin.runtime.cuda import cublas, nvidia
 
 CUresult = real_driver.CUresult
 CONTEXT, HANDLE = 0xC0, 0xB1A5
+JIT_LOG = b"line 7; error: unknown symbol"
 DTYPES = {0: "float32", 1: "float64", 2: "float16", 14: "bfloat16"}  # cudaDataType, from library_types.h
 
 
@@ -63,6 +65,8 @@ class Driver(Bindings):
         return (CUresult.CUDA_SUCCESS,) if result is None else (CUresult.CUDA_SUCCESS, result)
 
     def _failure(self, name):
+        if name == "cuModuleLoadDataEx":
+            self.calls[-1][-1][0][: len(JIT_LOG)] = JIT_LOG
         return self.failures[name], None
 
     def _handle(self, kind, value):
@@ -105,8 +109,13 @@ class Driver(Bindings):
     def cuStreamSynchronize(self, stream):
         assert self.entered
 
-    def cuModuleLoadData(self, image):
+    def cuStreamIsCapturing(self, stream):
+        assert stream, "the default stream may not be asked while another is captured"
+        return real_driver.CUstreamCaptureStatus(int(self.gpu.is_capturing(stream)))
+
+    def cuModuleLoadDataEx(self, image, count, options, values):
         assert b".entry" in image and image.endswith(b"\0")
+        assert (count, options, values[1]) == (2, [5, 6], len(values[0]))  # the error log and its size, from cuda.h
         return self._handle(real_driver.CUmodule, self.gpu.load(image, self.llvm_ir))
 
     def cuModuleGetFunction(self, module, name):
@@ -142,7 +151,7 @@ class Driver(Bindings):
 class Cublas(Bindings):
     def __init__(self, emulator, calls):
         super().__init__(real_cublas, calls)
-        self.gpu = emulator
+        self.gpu, self.major, self.stream = emulator, 13, None
 
     def _success(self, result):
         return result
@@ -150,7 +159,12 @@ class Cublas(Bindings):
     def _failure(self, name):
         raise self.failures[name]
 
+    def get_property(self, kind):
+        assert kind == 0  # MAJOR_VERSION, from library_types.h
+        return self.major
+
     def create(self):
+        assert not self.gpu.capture
         return HANDLE
 
     def set_math_mode(self, handle, mode):
@@ -158,6 +172,7 @@ class Cublas(Bindings):
 
     def set_stream(self, handle, stream):
         assert handle == HANDLE
+        self.stream = stream
 
     def gemm_strided_batched_ex(self, handle, transa, transb, m, n, k, *rest):
         alpha, a, a_type, lda, stride_a, b, b_type, ldb, stride_b, beta, c, c_type, ldc, stride_c, *rest = rest
@@ -167,7 +182,8 @@ class Cublas(Bindings):
         assert (handle, algorithm, compute_type == 70) == (HANDLE, -1, DTYPES[c_type] == "float64")
         left = Matrices(0, DTYPES[a_type], 0, lda, stride_a, {0: False, 1: True}[transa])
         right = Matrices(0, DTYPES[b_type], 0, ldb, stride_b, {0: False, 1: True}[transb])
-        self.gpu.gemm(Gemm(left, right, Matrices(0, DTYPES[c_type], 0, ldc, stride_c), m, n, k, batch), a, b, c, 0)
+        result = Matrices(0, DTYPES[c_type], 0, ldc, stride_c)
+        self.gpu.gemm(Gemm(left, right, result, m, n, k, batch), a, b, c, self.stream)
 
     def gemm_strided_batched_ex_64(self, *arguments):
         self.gemm_strided_batched_ex(*arguments)
@@ -213,7 +229,7 @@ def test_kernels_run_and_a_module_is_loaded_once(mock):
     for _ in range(2):
         _, got = perform(devices.get(0), mirror(), commands, ramp(128), ramp(128))
         assert list(got[[0, 1, 2, 3, 64]]) == [63, 62, 61, 60, 127]
-    assert mock.names().count("cuModuleLoadData") == mock.names().count("cuDevicePrimaryCtxRetain") == 1
+    assert mock.names().count("cuModuleLoadDataEx") == mock.names().count("cuDevicePrimaryCtxRetain") == 1
 
 
 def test_everything_goes_on_the_given_stream_and_only_copies_wait(mock):
@@ -295,3 +311,52 @@ def test_failures_are_raised_and_leave_no_context_current(mock):
         with pytest.raises(raised, match=message):
             perform(gpu, kernel(""), commands, ramp(80), ramp(80), ramp(80))
         bindings.failures = {}
+
+
+def test_a_refused_module_gives_the_drivers_reason(mock):
+    mock.driver.failures = {"cuModuleLoadDataEx": CUresult.CUDA_ERROR_INVALID_PTX}
+    with pytest.raises(DeviceError, match=r"INVALID_PTX\nline 7; error: unknown symbol$"):
+        adjoin.jit(lambda x: x + 1, target="cuda")(ramp(3))
+
+
+def large_product(dtype=np.float32):
+    a = np.ones((170, 170), dtype)
+    return adjoin.jit(lambda a, b: a @ b, target="cuda")(a, a)
+
+
+def test_a_product_alone_loads_no_module(mock):
+    assert (large_product() == 170).all()
+    assert "gemm_strided_batched_ex" in mock.names() and "cuModuleLoadDataEx" not in mock.names()
+
+
+@pytest.mark.parametrize(("version", "gpu_major"), [(12_080, 9), (13_000, 7)], ids=["driver", "volta"])
+def test_a_cublas_that_is_too_new_is_named_with_the_extra_that_fits(version, gpu_major, mock):
+    mock.driver.version, mock.driver.major = version, gpu_major
+    with pytest.raises(DeviceError, match=r'cuBLAS 12 .* cuBLAS 13 was loaded.* "cuda12", and uninstall nvidia-cublas'):
+        large_product()
+    mock.blas.major = 12
+    assert (large_product() == 170).all()
+
+
+def test_a_float32_product_is_refused_where_tf32_is_forced(mock, monkeypatch):
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "1")
+    with pytest.raises(DeviceError, match="NVIDIA_TF32_OVERRIDE"):
+        large_product()
+    assert (large_product(np.float64) == 170).all()
+
+
+def test_a_graph_holds_a_product_once_cublas_has_started(mock):
+    gpu, stream, got = devices.get(0), 0x7F12_3456_7000, np.empty(1, np.float32)
+    square = Gemm(*[Matrices(0, "float32", 0, 1, 0)] * 3, 1, 1, 1, 1)
+    with gpu.current():
+        a, c = gpu.allocate(4), gpu.allocate(4)
+        with pytest.raises(DeviceError, match="once before the capture"), Graph(mock.driver.gpu, stream):
+            gpu.gemm(square, a, a, c, stream)
+        gpu.gemm(square, a, a, c, stream)
+        with Graph(mock.driver.gpu, stream) as graph:
+            assert [gpu.is_capturing(other) for other in (stream, stream + 8, 0)] == [True, False, False]
+            gpu.gemm(square, a, a, c, stream)
+        gpu.upload(a, np.float32([3]), stream)
+        graph.replay()
+        gpu.download(got, c, stream)
+    assert got[0] == 9

@@ -1,6 +1,7 @@
 """Stand-ins for PyTorch's CUDA tensors and for CuPy, whose arrays lie in the emulator's memory, and the real ones.
 
 Each has `put(array, gpu=0)`, `get(array)`, and `new_stream()`, which makes a stream current and gives its handle.
+`capture()` records the block's commands, and gives a function that replays them.
 """
 
 import ctypes
@@ -13,6 +14,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from adjoin.runtime.cuda import devices
+from emulator.graphs import Graph
 
 
 def _lease(gpu, nbytes):
@@ -30,8 +32,15 @@ class _Streams:
     @contextmanager
     def new_stream(self):
         self.stream = 0x5EED
-        yield self.stream
-        self.stream = 0
+        try:
+            yield self.stream
+        finally:
+            self.stream = 0
+
+    @contextmanager
+    def capture(self):
+        with self.new_stream() as stream, Graph(devices.get(0).driver, stream) as graph:
+            yield graph.replay
 
 
 class MockTorch(_Streams):
@@ -41,6 +50,8 @@ class MockTorch(_Streams):
         import torch
 
         self._torch, self._empty_on_host, self._gpus = torch, torch.empty, {}
+        self._full_on_host = torch.full
+        monkeypatch.setattr(torch, "full", self._full)
         monkeypatch.setattr(torch, "empty", self._empty)
         monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda gpu: self.stream, raising=False)
         monkeypatch.setattr(torch.Tensor, "get_device", lambda tensor: self._gpu_of(tensor))
@@ -61,6 +72,11 @@ class MockTorch(_Streams):
             return -1
         return self._gpus.get(self._torch._C._storage_id(tensor), -1)
 
+    def _full(self, shape, value, device=None, **options):
+        if device is None or self._torch.device(device).type != "cuda":
+            return self._full_on_host(shape, value, device=device, **options)
+        return self._empty(shape, device=device, **options).fill_(value)
+
     def _empty(self, *args, device=None, **options):
         torch = self._torch
         if device is None or torch.device(device).type != "cuda":
@@ -72,6 +88,8 @@ class MockTorch(_Streams):
         )
         self._gpus[torch._C._storage_id(tensor)] = gpu
         weakref.finalize(buffer, self._gpus.pop, torch._C._storage_id(tensor))
+        if graph := getattr(devices.get(gpu), "capture", None):
+            graph.pool.append(tensor.untyped_storage())  # PyTorch gives each graph a pool of its own; CuPy does not
         return tensor
 
 
@@ -95,6 +113,11 @@ class RealTorch:
         with cuda.stream(stream := cuda.Stream()):
             yield stream.cuda_stream
         stream.synchronize()
+
+    @contextmanager
+    def capture(self):
+        with self._torch.cuda.graph(graph := self._torch.cuda.CUDAGraph()):
+            yield graph.replay
 
 
 class _Device:
@@ -169,3 +192,14 @@ class RealCupy:
         with self._cupy.cuda.Stream(non_blocking=True) as stream:
             yield stream.ptr
         stream.synchronize()
+
+    @contextmanager
+    def capture(self):
+        cuda = self._cupy.cuda
+        cuda.Device().synchronize()
+        with cuda.Stream(non_blocking=True) as stream:
+            stream.begin_capture()
+            try:
+                yield lambda: graph.launch()
+            finally:
+                graph = stream.end_capture()

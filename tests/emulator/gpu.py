@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from emulator import blas
 from emulator.errors import KernelError
+from emulator.graphs import not_in_capture, queued
 from emulator.memory import Memory
 from emulator.threads import Module
 
@@ -19,6 +20,7 @@ class Emulator:
     def __init__(self, reverse=False, processors=2, capability=80):
         self.reverse, self.processors, self.capability = reverse, processors, capability
         self.memory = Memory(at_start=reverse)
+        self.capture = None  # a `Graph`, while it is captured
         self._modules = {}
         self._depths = threading.local()
 
@@ -29,6 +31,10 @@ class Emulator:
             yield
         finally:
             self._depths.value -= 1
+
+    def is_capturing(self, stream):
+        self._require_current()
+        return self.capture is not None and self.capture.stream == stream
 
     def load(self, ptx, llvm_ir):
         self._require_current()
@@ -42,6 +48,7 @@ class Emulator:
             raise KernelError(f"the module has no kernel {name!r}")
         return module, module.kernels[name]
 
+    @queued
     def launch(self, kernel, blocks, threads, arguments, stream):
         self._require_current()
         module, kernel = kernel
@@ -55,30 +62,37 @@ class Emulator:
         arrays = [self.memory.require(pointer, 0, kernel.name) for pointer in pointers]
         module.run(kernel, blocks, threads, arguments, arrays)
 
+    @queued
     def gemm(self, gemm, a, b, c, stream):
         self._require_current()
         blas.multiply(gemm, a, b, c, self.memory)
 
+    @queued
     def clear(self, address, nbytes, stream):
         ctypes.memset(self._reached(address, nbytes, "a clear"), 0, nbytes)
 
+    @queued
     def store(self, address, word, stream):
         if address % 4 or not 0 <= word < 2**32:
             raise KernelError(f"cannot store the word {word} at {address:#x}")
         ctypes.c_uint32.from_address(self._reached(address, 4, "a store")).value = word
 
+    @not_in_capture
     def allocate(self, nbytes):
         self._require_current()
         return self.memory.allocate(nbytes)
 
+    @not_in_capture
     def free(self, address):
         self._require_current()
         self.memory.free(address)
 
+    @not_in_capture
     def upload(self, address, array, stream):
         assert array.flags.c_contiguous
         ctypes.memmove(self._reached(address, array.nbytes, "an upload"), array.ctypes.data, array.nbytes)
 
+    @not_in_capture
     def download(self, array, address, stream):
         assert array.flags.c_contiguous and array.flags.writeable
         ctypes.memmove(array.ctypes.data, self._reached(address, array.nbytes, "a download"), array.nbytes)

@@ -21,4 +21,4 @@ class Idle:
     def _ignore(self, *arguments):
         pass
 
-    load = kernel = launch = gemm = clear = store = free = upload = _ignore
+    is_capturing = load = kernel = launch = gemm = clear = store = free = upload = _ignore

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from adjoin import machine
 from adjoin.calling.gpu_kernels import GpuKernels
 from adjoin.calling.shapes import Sizes
+from adjoin.launches import Gemm
 from adjoin.machine import WIDE_BYTES, Machine
 from adjoin.runtime.cuda import devices
 from adjoin.runtime.cuda.commands import Allocate, Commands
 from adjoin.runtime.cuda.driver import DEFAULT_STREAM, Driver
+from adjoin.runtime.cuda.memory import Constants, allocated, free_dead, uploaded
 from adjoin.schedule.request import Request
 
 
@@ -37,7 +37,7 @@ class Code:
         self._request, self._constants = request, constants
         self.input_count = len(request.inputs) - len(constants)
         self._compiled: dict[Machine, GpuKernels] = {}
-        self._addresses: dict[Driver, list[int]] = {}
+        self._copies: dict[Driver, Constants] = {}
 
     def source(self, ordinal: int = 0) -> str:
         return self._compile(planned_for(self._request, ordinal).machine).ptx
@@ -47,17 +47,15 @@ class Code:
         work = kernels.work(sizes)
         if work.scratch_bytes >= 2**63:
             raise MemoryError("the temporaries of this call need more than 2**63 bytes")
-        return Commands(work, driver, driver.load(kernels.ptx, kernels.ir))
+        has_kernels = not all(isinstance(command, Gemm) for command in work.commands)
+        return Commands(work, driver, driver.load(kernels.ptx, kernels.ir) if has_kernels else None)
 
     def constants(self, driver: Driver, stream: int) -> list[int]:
-        """Their addresses. They are copied at the first call on each GPU, and stay as long as this object."""
-        if driver not in self._addresses:
-            with ExitStack() as frees:
-                addresses = [_uploaded(driver, constant, stream, frees) for constant in self._constants]
-                if addresses:
-                    weakref.finalize(self, _release, driver, frees.pop_all()).atexit = False
-            self._addresses[driver] = addresses
-        return self._addresses[driver]
+        """Their addresses. They are copied at the first call on each GPU, and stay while this object lives."""
+        if not self._constants:
+            return []
+        copies = self._copies.get(driver) or self._copies.setdefault(driver, Constants(self._constants, driver, stream))
+        return copies.addresses(stream)
 
     def _compile(self, model: Machine) -> GpuKernels:
         if model not in self._compiled:
@@ -83,30 +81,11 @@ class Bound:
         """On NumPy arrays, which are copied to the first GPU and back. The outputs are contiguous."""
         driver, count = devices.get(0), self._code.input_count
         with driver.current(), ExitStack() as frees:
-            inputs = [_uploaded(driver, array, DEFAULT_STREAM, frees) for array in arrays[:count]]
-            outputs = [_allocated(driver, array.nbytes, frees) for array in arrays[count:]]
-            code = self.run(driver, inputs + outputs, lambda nbytes: _allocated(driver, nbytes, frees), DEFAULT_STREAM)
+            free_dead(driver)
+            inputs = [uploaded(driver, array, DEFAULT_STREAM, frees) for array in arrays[:count]]
+            outputs = [allocated(driver, array.nbytes, frees) for array in arrays[count:]]
+            code = self.run(driver, inputs + outputs, lambda nbytes: allocated(driver, nbytes, frees), DEFAULT_STREAM)
             for array, address in zip(arrays[count:], outputs, strict=True):
                 if address and not code:
                     driver.download(array, address, DEFAULT_STREAM)
         return code
-
-
-def _allocated(driver: Driver, nbytes: int, frees: ExitStack) -> int:
-    """An empty array is at the address 0, as it is in PyTorch and CuPy."""
-    if not nbytes:
-        return 0
-    address = driver.allocate(nbytes)
-    frees.callback(driver.free, address)
-    return address
-
-
-def _uploaded(driver: Driver, array: NDArray[Any], stream: int, frees: ExitStack) -> int:
-    if address := _allocated(driver, array.nbytes, frees):
-        driver.upload(address, np.ascontiguousarray(array), stream)
-    return address
-
-
-def _release(driver: Driver, frees: ExitStack) -> None:
-    with driver.current():
-        frees.close()

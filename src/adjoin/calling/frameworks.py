@@ -33,6 +33,8 @@ class Adapter(Protocol):
 class GpuArrays(Protocol):
     """What `adjoin.interop` has a module of, for each framework whose arrays can be used on a GPU."""
 
+    KEEPS_GRAPH_MEMORY: bool  # whether what is freed during a capture stays the CUDA graph's own
+
     def gpu_of(self, array: Any) -> int | None:
         """None for the host's memory."""
 

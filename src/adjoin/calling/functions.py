@@ -92,6 +92,8 @@ class Function:
             else:
                 given.append(self._as_array(tensor, value))
                 arrays.check_dtype(tensor, given[-1].dtype.name)
+        if np.ndarray in map(type, given):
+            resident.refuse_host_arrays_in_graph(self._parameters, args, on_gpu)
         key = framework, tuple([tuple(array.shape) for array in given])
         return (self._bindings.get(key) or arrays.remember(self._bindings, key, self._bind_on_gpu(*key)))(*given)
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.calling import arrays, cuda, shapes
+from adjoin.calling import arrays, cuda, frameworks, shapes
 from adjoin.calling.frameworks import GpuArrays
 from adjoin.calling.program import BY_ARRAYS, Program
 from adjoin.calling.shapes import Sizes
-from adjoin.errors import ArgumentError
+from adjoin.errors import ArgumentError, DeviceError
 from adjoin.ir import dtypes
 from adjoin.ir.graph import Tensor
 from adjoin.runtime.cuda import commands, devices
@@ -19,13 +19,17 @@ from adjoin.runtime.cuda.driver import Driver
 
 _BYTE = dtypes.parse("uint8")
 
+# What CUDA graphs read and write, and an allocator would give to others. Nothing tells us when a graph dies.
+_in_graphs: list[object] = []
+
 
 def common_gpu(target: str, parameters: Sequence[Tensor], gpus: Sequence[int | None]) -> int | None:
     """The one GPU that the arguments are on, if any is. An argument of no axes may be on the host all the same."""
     gpu = next((gpu for gpu in gpus if gpu is not None), None)
     if gpu is None:
         return None
-    first = parameters[gpus.index(gpu)].name
+    there = [tensor for tensor, other in zip(parameters, gpus, strict=True) if other == gpu]
+    first = next((tensor for tensor in there if tensor.shape), there[0]).name  # one of no axes may have been a float
     if target not in ("cuda", BY_ARRAYS):
         raise ArgumentError(
             f"the array {first!r} is on the device 'cuda:{gpu}', but this function's target is {target!r}. "
@@ -40,6 +44,30 @@ def common_gpu(target: str, parameters: Sequence[Tensor], gpus: Sequence[int | N
     return gpu
 
 
+def wait_reason(program: Program) -> str | None:
+    """Why each call must wait for the GPU, if it must. A CUDA graph cannot hold such a call."""
+    if program.nan_check:
+        return "looks for NaNs, since ADJOIN_CHECK_NAN is set. Unset it"
+    if program.checked.failures:
+        return "checks an index from data. Keep the index in range with te.min and te.max, so that it needs no check"
+    return None
+
+
+def refuse_host_arrays_in_graph(parameters: Sequence[Tensor], given: Sequence[Any], framework: GpuArrays) -> None:
+    """A CUDA graph would replay the value that one has now. That is right only for a number, which cannot change."""
+    gpus = [frameworks.gpu_of(value) for value in given]
+    for tensor, value, where in zip(parameters, given, gpus, strict=True):
+        if where is None and (isinstance(value, np.ndarray) or frameworks.framework_of(value)):
+            gpu = next(gpu for gpu in gpus if gpu is not None)
+            with (driver := devices.get(gpu)).current():
+                if driver.is_capturing(framework.stream(gpu)):
+                    raise ArgumentError(
+                        f"{tensor.name!r} is on the CPU, so the CUDA graph that is being captured would never see it "
+                        "change. Move it to the GPU, or pass a float if it is constant."
+                    )
+            return
+
+
 class Call:
     """The arrays must have the shapes and dtypes that the program takes. A scalar may be a NumPy array of no axes."""
 
@@ -47,6 +75,7 @@ class Call:
         program.check_sizes(sizes)
         self._program, self._sizes, self._framework = program, sizes, framework
         self._bound = cuda.Bound(program.cuda_code, sizes)
+        self._wait_reason = wait_reason(program)
         self._results = [(shapes.evaluate(tensor.shape, sizes), tensor.dtype) for tensor in program.outputs]
 
     def returning(self, inputs: Sequence[Any]) -> list[Any]:
@@ -90,6 +119,13 @@ class Call:
             return commands.stored(array.astype(array.dtype.newbyteorder("=")).tobytes(), driver, allocate, stream)
 
         with driver.current():
+            if self._wait_reason and driver.is_capturing(stream):
+                raise DeviceError(
+                    "a CUDA graph cannot capture this call, which waits for the GPU: it "
+                    f"{self._wait_reason}, or make the call outside the graph."
+                )
+            if not framework.KEEPS_GRAPH_MEMORY and driver.is_capturing(stream):
+                _in_graphs.append((inputs, outputs, temporaries))
             addresses = [address(array) for array in (*inputs, *outputs)]
             if code := self._bound.run(driver, addresses, allocate, stream):
                 raise self._program.fail(code)

@@ -15,6 +15,8 @@ from adjoin.calling.operators import Operator
 from adjoin.calling.shapes import Sizes
 from adjoin.ir.dtypes import DType
 
+KEEPS_GRAPH_MEMORY = False
+
 
 def describe(array: Any, name: str) -> tuple[tuple[int, ...], str]:
     return array.shape, array.dtype.name

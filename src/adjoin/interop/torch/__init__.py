@@ -31,7 +31,7 @@ def call(operator: Operator, sizes: Sizes, arrays: Sequence[Any]) -> list[Any]:
             operator = operator.narrowed(tensors.DTYPE_NAMES[torch.get_autocast_dtype(device)])
     _refuse_jit_trace()
     if not library.is_eager(arrays):
-        arrays = [a if isinstance(a, torch.Tensor) else tensors.from_scalar(a) for a in arrays]
+        arrays = [a if isinstance(a, torch.Tensor) else tensors.from_scalar(a, arrays) for a in arrays]
         if not library.is_eager(arrays) and symbolic.has_symbols(arrays):
             return autograd.apply(Bound(operator, symbolic.sizes_of(operator, arrays)), arrays)
     return autograd.apply(bind(operator, sizes), arrays)

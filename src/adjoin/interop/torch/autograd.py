@@ -117,4 +117,5 @@ def _autograd_kernel(key: str, sizes: Sequence[Any], inputs: Tensors) -> list[to
     return _recorded(library.look_up(key, sizes), inputs)
 
 
-torch.library.impl("adjoin::call", "Autograd", _autograd_kernel, lib=library.LIBRARY)
+for _name in library.TAGS:
+    torch.library.impl(f"adjoin::{_name}", "Autograd", _autograd_kernel, lib=library.LIBRARY)

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
+import numpy as np
 import torch
 
 from adjoin.calling import resident, shapes
@@ -18,12 +19,22 @@ from adjoin.interop.torch.tensors import DTYPES
 from adjoin.ir import dtypes
 from adjoin.ir.dtypes import DType
 
+KEEPS_GRAPH_MEMORY = True
+
 
 def kernel(program: Program, sizes: Sizes) -> tensors.Kernel:
     """As `tensors.kernel`, for tensors of which at least one is on a GPU."""
-    call = resident.Call(program, sizes, cast(GpuArrays, sys.modules[__name__]))
+    framework = cast(GpuArrays, sys.modules[__name__])
+    call = resident.Call(program, sizes, framework)
     readers = [_reader(t.name, shapes.evaluate(t.shape, sizes), t.dtype) for t in program.inputs]
-    return lambda given: call.returning([read(tensor) for read, tensor in zip(readers, given, strict=True)])
+
+    def run(given: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        inputs = [read(tensor) for read, tensor in zip(readers, given, strict=True)]
+        if np.ndarray in map(type, inputs):
+            resident.refuse_host_arrays_in_graph(program.inputs, given, framework)
+        return call.returning(inputs)
+
+    return run
 
 
 def gpu_of(tensor: torch.Tensor) -> int | None:

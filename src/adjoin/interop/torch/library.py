@@ -1,4 +1,7 @@
-"""`torch.ops.adjoin.call`: the one operator that stands for every program in the graphs that PyTorch traces."""
+"""`torch.ops.adjoin.call`: the operator that stands for every program in the graphs that PyTorch traces.
+
+Its twin, `call_outside_cuda_graphs`, differs only by a tag, which is the one way to keep a call out of a CUDA graph.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +14,7 @@ from typing import Any
 
 import torch
 
+from adjoin.calling import resident
 from adjoin.calling.operators import Operator
 from adjoin.errors import ArgumentError
 from adjoin.interop.torch import symbolic
@@ -18,8 +22,14 @@ from adjoin.interop.torch.bound import Bound, bind
 from adjoin.interop.torch.tensors import DTYPES, PLAIN_TYPES
 
 LIBRARY = torch.library.Library("adjoin", "DEF")  # type: ignore[no-untyped-call]
-LIBRARY.define("call(str key, SymInt[] sizes, Tensor[] inputs) -> Tensor[]", tags=[torch.Tag.pt2_compliant_tag])  # type: ignore[no-untyped-call]
-_CALL = torch.ops.adjoin.call.default
+# PyTorch 2.7 has no such tag. It makes no CUDA graph of code with a CPU tensor, and a call that waits refuses one.
+_UNSAFE = [torch.Tag.cudagraph_unsafe] if hasattr(torch.Tag, "cudagraph_unsafe") else []
+TAGS = {"call": [], "call_outside_cuda_graphs": _UNSAFE}
+for _name, _tags in TAGS.items():
+    LIBRARY.define(  # type: ignore[no-untyped-call]
+        f"{_name}(str key, SymInt[] sizes, Tensor[] inputs) -> Tensor[]", tags=[torch.Tag.pt2_compliant_tag, *_tags]
+    )
+_CALL, _CALL_OUTSIDE_CUDA_GRAPHS = (getattr(torch.ops.adjoin, name).default for name in TAGS)
 
 # A graph holds only the key, and nothing tells us when the last graph dies, so these are kept for good.
 _operators: dict[str, Operator] = {}
@@ -42,7 +52,10 @@ def dispatch(bound: Bound, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor
         # nor PyTorch's cache of backward graphs may match it in another process.
         key = f"{key}@{_THIS_PROCESS}"
         _operators[key] = bound.operator
-    return _CALL(key, sizes, list(tensors))  # type: ignore[no-any-return]
+    # A replay would repeat the value that a CPU tensor had at the capture, and cannot wait.
+    on_gpu = [tensor.is_cuda for tensor in tensors]
+    is_unsafe = any(on_gpu) and (not all(on_gpu) or resident.wait_reason(bound.operator.program))
+    return (_CALL_OUTSIDE_CUDA_GRAPHS if is_unsafe else _CALL)(key, sizes, list(tensors))  # type: ignore[no-any-return]
 
 
 def run(bound: Bound, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
@@ -92,5 +105,6 @@ def _fake(key: str, sizes: Sequence[Any], inputs: Sequence[torch.Tensor]) -> lis
     ]
 
 
-torch.library.impl("adjoin::call", "CompositeExplicitAutograd", _compute, lib=LIBRARY)
-torch.library.register_fake("adjoin::call", _fake, lib=LIBRARY)
+for _name in TAGS:
+    torch.library.impl(f"adjoin::{_name}", "CompositeExplicitAutograd", _compute, lib=LIBRARY)
+    torch.library.register_fake(f"adjoin::{_name}", _fake, lib=LIBRARY)

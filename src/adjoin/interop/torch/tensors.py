@@ -39,11 +39,19 @@ def check(tensor: torch.Tensor, name: str) -> None:
         raise DTypeError(f"the tensor {name!r} is {tensor.dtype}. Convert it to one of {', '.join(DTYPES)}.")
 
 
-def from_scalar(value: Any) -> torch.Tensor:
-    """The tensor for a NumPy array of no axes, or for a float that torch.compile holds as a symbol."""
+def from_scalar(value: Any, others: Sequence[Any]) -> torch.Tensor:
+    """The tensor for a NumPy array of no axes, or for a float that torch.compile holds as a symbol.
+
+    A number goes to the GPU of the `others`, if any, where a CUDA graph can hold it. A symbol stays on the CPU, since
+    PyTorch would wait for its copy.
+    """
     if isinstance(value, torch.SymFloat):
         # PyTorch keeps the symbol in a product, but would compile a constructor again for each value.
         return torch.ones((), dtype=torch.float64, device="cpu") * value  # type: ignore[operator]
+    for other in others:
+        if getattr(other, "is_cuda", False):
+            device = torch.device("cuda", other.get_device())
+            return torch.full((), value.item(), dtype=DTYPES[value.dtype.name], device=device)
     return torch.from_numpy(value) if value.dtype.kind == "f" else _from_bfloat16(value)
 
 

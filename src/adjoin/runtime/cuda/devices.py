@@ -16,7 +16,7 @@ _replacements: list[Sequence[Driver]] = []
 
 
 def has_gpu() -> bool:
-    """Whether `target="cuda"` can run: the extra `cuda` is installed, and NVIDIA's driver finds a GPU."""
+    """Whether `target="cuda"` can run: the extra `cuda12` or `cuda13` is installed, and NVIDIA's driver finds a GPU."""
     try:
         get(0)
     except DeviceError:
@@ -65,7 +65,10 @@ def _real() -> Sequence[Driver] | str:
     try:
         from adjoin.runtime.cuda import nvidia
     except ImportError as error:
-        return f'the CUDA target needs the package cuda-bindings ({error}). Install Adjoin with its extra "cuda".'
+        return (
+            f"the CUDA target needs the package cuda-bindings ({error}). "
+            'Install Adjoin with its extra "cuda12" or "cuda13", for the CUDA version that nvidia-smi shows.'
+        )
     try:
         return nvidia.find()
     except (RuntimeError, MemoryError) as error:  # ours, or that of the bindings when there is no driver to load

@@ -26,6 +26,9 @@ class Driver(Protocol):
     def current(self) -> AbstractContextManager[object]:
         """Within the block, this thread works on this GPU."""
 
+    def is_capturing(self, stream: int) -> bool:
+        """Whether commands on it go into a CUDA graph. Nothing may then wait, allocate or free."""
+
     def load(self, ptx: str, llvm_ir: str) -> Any:
         """A module that stays loaded. `ptx` was made from `llvm_ir`."""
 

@@ -12,11 +12,13 @@ from numpy.typing import NDArray
 from adjoin.errors import DeviceError
 from adjoin.launches import Gemm
 from adjoin.once import cached_property
+from adjoin.runtime.cuda.driver import DEFAULT_STREAM
 
 if TYPE_CHECKING:
     from adjoin.runtime.cuda.cublas import Cublas
 
 _OLDEST_DRIVER = 12_000  # the first that reads PTX 8.0
+_LOG_BYTES = 4096
 
 
 def find() -> list[Gpu]:
@@ -27,11 +29,11 @@ def find() -> list[Gpu]:
     count = _call(api.cuDeviceGetCount)
     if not count:
         raise DeviceError("the driver finds none")
-    return [Gpu(ordinal) for ordinal in range(count)]
+    return [Gpu(ordinal, version // 1000) for ordinal in range(count)]
 
 
 class Gpu:
-    def __init__(self, ordinal: int) -> None:
+    def __init__(self, ordinal: int, driver_major: int) -> None:
         self._device = _call(api.cuDeviceGet, ordinal)
         self.name: str = _call(api.cuDeviceGetName, 256, self._device).partition(b"\0")[0].decode()
         major, minor, processors = (
@@ -40,6 +42,9 @@ class Gpu:
         )
         self.capability: int = 10 * major + minor
         self.processors: int = processors
+        # CUDA 13's libraries have no code for GPUs before sm_75.
+        self._newest_cublas = driver_major if self.capability >= 75 else 12
+        self._has_multiplied = False
         # Never unloaded: a queued launch, or a CUDA graph that the user captured, may outlive its function.
         self._modules: dict[str, Any] = {}
 
@@ -50,13 +55,12 @@ class Gpu:
 
     @cached_property
     def _cublas(self) -> Cublas:
+        advice = f'Install Adjoin with its extra "cuda{min(self._newest_cublas, 13)}"'
         try:
             from adjoin.runtime.cuda.cublas import Cublas
         except ImportError as error:
-            raise DeviceError(
-                f'a large product needs the package nvmath-python ({error}). Install Adjoin with its extra "cuda".'
-            ) from None
-        return Cublas()
+            raise DeviceError(f"a large product needs the package nvmath-python ({error}). {advice}.") from None
+        return Cublas(self._newest_cublas, advice)
 
     def current(self) -> Gpu:
         return self
@@ -67,9 +71,19 @@ class Gpu:
     def __exit__(self, *error: object) -> None:
         _call(api.cuCtxPopCurrent)
 
+    def is_capturing(self, stream: int) -> bool:
+        # The default stream cannot be captured, and asking about it fails while some other streams are.
+        return stream != DEFAULT_STREAM and bool(_call(api.cuStreamIsCapturing, stream))
+
     def load(self, ptx: str, llvm_ir: str) -> Any:
         if ptx not in self._modules:
-            self._modules[ptx] = _call(api.cuModuleLoadData, ptx.encode() + b"\0")
+            log, kinds = bytearray(_LOG_BYTES), api.CUjit_option
+            options = [kinds.CU_JIT_ERROR_LOG_BUFFER, kinds.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
+            try:
+                self._modules[ptx] = _call(api.cuModuleLoadDataEx, ptx.encode() + b"\0", 2, options, [log, len(log)])
+            except DeviceError as error:
+                reasons = log.partition(b"\0")[0].decode(errors="replace")
+                raise DeviceError(f"{error.args[0]}\n{reasons}".strip()) from None
         return self._modules[ptx]
 
     def kernel(self, module: Any, name: str) -> Any:
@@ -80,7 +94,12 @@ class Gpu:
         _call(api.cuLaunchKernel, kernel, blocks, 1, 1, threads, 1, 1, 0, stream, parameters, 0)
 
     def gemm(self, gemm: Gemm, a: int, b: int, c: int, stream: int) -> None:
+        if not self._has_multiplied and self.is_capturing(stream):
+            raise DeviceError(
+                "cuBLAS cannot start while a CUDA graph is captured. Call this function once before the capture."
+            )
         self._cublas.gemm(gemm, a, b, c, stream)
+        self._has_multiplied = True
 
     def clear(self, address: int, nbytes: int, stream: int) -> None:
         _call(api.cuMemsetD8Async, address, 0, nbytes, stream)
