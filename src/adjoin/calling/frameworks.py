@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import sys
 from collections.abc import Callable, Sequence
@@ -9,12 +10,14 @@ from typing import Any, Protocol, cast
 
 import numpy as np
 
+from adjoin.calling import versions
 from adjoin.calling.operators import Operator
 from adjoin.calling.shapes import Sizes
 from adjoin.ir.dtypes import DType
 
 _ARRAY_TYPES = {"torch": "Tensor", "jax": "Array", "cupy": "ndarray"}
 _GPU_MODULES = {"torch": "adjoin.interop.torch.cuda", "cupy": "adjoin.interop.cupy"}
+_SYMBOLS: dict[str, type] = {"SymFloat": float, "SymInt": int, "SymBool": bool}
 NAMES = {"numpy": "NumPy", "torch": "PyTorch", "jax": "JAX", "cupy": "CuPy"}
 # The arguments whose type, shape and dtype alone choose the code to run. An adapter may add its own.
 PLAIN_TYPES: set[type] = {np.ndarray, float}
@@ -72,16 +75,17 @@ def gpu_of(value: Any) -> int | None:
 
 def symbol_kind(value: Any) -> type | None:
     """float, int or bool, for a number that PyTorch holds as a symbol while it traces."""
-    torch = sys.modules.get("torch")
-    if torch is None:
-        return None
-    return {torch.SymFloat: float, torch.SymInt: int, torch.SymBool: bool}.get(type(value))
+    kind = type(value)
+    return _SYMBOLS.get(kind.__name__) if kind.__module__ == "torch" else None
 
 
 def is_in_dynamo() -> bool:
     """Whether torch.compile is reading the caller's bytecode, in place of running it."""
     torch = sys.modules.get("torch")
-    return torch is not None and torch.compiler.is_dynamo_compiling()
+    try:
+        return torch is not None and torch.compiler.is_dynamo_compiling()
+    except AttributeError:  # too old, which matters only once its tensors are passed
+        return False
 
 
 def call_in_dynamo(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -91,9 +95,13 @@ def call_in_dynamo(function: Callable[..., Any], args: tuple[Any, ...], kwargs: 
     return dynamo.call(function, args, kwargs)
 
 
+@functools.cache
 def gpu_arrays(framework: str) -> GpuArrays:
+    versions.check(framework)
     return cast(GpuArrays, importlib.import_module(_GPU_MODULES[framework]))
 
 
+@functools.cache
 def adapter(framework: str) -> Adapter:
+    versions.check(framework)
     return cast(Adapter, importlib.import_module(f"adjoin.interop.{framework}"))
