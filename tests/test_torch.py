@@ -3,6 +3,7 @@
 import collections
 import copy
 import dataclasses
+import functools
 import gc
 import io
 import pickle
@@ -490,6 +491,69 @@ def test_compile_takes_nested_and_static_arguments_and_results(backend):
         assert compiled(x, w, *rest)[1:] == model(x, w, *rest)[1:]
 
 
+@dataclasses.dataclass(frozen=True)
+class Scale:
+    factor: float = 1.0
+
+    def times(self, x):
+        return x * self.factor
+
+
+@dataclasses.dataclass(frozen=True)
+class Halved:
+    factor: float
+
+    def __post_init__(self):
+        object.__setattr__(self, "factor", self.factor / 2)
+
+
+def scaler(factor):
+    return lambda x: x * factor
+
+
+applied = adjoin.jit(lambda x, fn: fn(x))
+scaled_by = adjoin.jit(lambda x, scale: x * scale.factor)
+# Each multiplies by a factor: how the compiled code calls, and what it is passed for the factor.
+STATIC = {
+    "closure": (applied, scaler),
+    "jitted": (applied, lambda factor: adjoin.jit(scaler(factor))),
+    "partial": (applied, lambda factor: functools.partial(topi.multiply, factor)),
+    "method": (lambda x, scale: applied(x, scale.times), Scale),
+    "dataclass made inside": (lambda x, factor: scaled_by(x, Scale(factor)), int),
+    "dataclass with a constructor": (scaled_by, lambda factor: Halved(2 * factor)),
+}
+
+
+@pytest.mark.parametrize("kind", STATIC)
+def test_compile_follows_a_static_argument_that_changes(kind):
+    call, make = STATIC[kind]
+    compiled, x = torch.compile(lambda x, a: call(x, a), fullgraph=True, backend="aot_eager"), torch.randn(3)
+    for factor in 2, 3, 5:
+        assert_close(compiled(x, make(factor)), x * factor)
+
+
+def test_compile_tells_apart_functions_that_share_their_code():
+    compiled, x = torch.compile(lambda x, fn: applied(x, fn), fullgraph=True, backend="aot_eager"), torch.randn(3)
+    assert_close([compiled(x, fn) for fn in (topi.tanh, topi.exp, topi.tanh)], [x.tanh(), x.exp(), x.tanh()])
+
+
+def test_compile_follows_what_a_function_defined_inside_it_captures():
+    def model(x, fn):
+        def inner(y):
+            return fn(y) + 1
+
+        return applied(x, inner) if callable(fn) else x
+
+    compiled, x = torch.compile(model, backend="aot_eager"), torch.randn(3)
+    for factor in 2, 3:
+        assert_close(compiled(x, scaler(factor)), x * factor + 1)
+
+
+def test_compile_refuses_a_dataclass_whose_constructor_it_has_not_run():
+    with pytest.raises(RuntimeError, match="Make it outside the compiled code"):
+        torch.compile(lambda x: scaled_by(x, Halved(3.0)), fullgraph=True, backend="eager")(torch.ones(3))
+
+
 def test_compile_keeps_floats_and_derived_sizes_symbolic():
     @adjoin.jit(dynamic=True)
     def jitted(x, y, rate):
@@ -499,13 +563,15 @@ def test_compile_keeps_floats_and_derived_sizes_symbolic():
     compiled = torch.compile(lambda *args: jitted(*args).sin(), fullgraph=True, dynamic=True, backend=counter)
     for size, rate in (6, 0.5), (9, 0.1), (12, 3.0):
         assert_same(compiled, lambda x, y, r: (torch.cat([x * y, x[::2]]) * r).sin(), *leaves(size, size), rate)
-    assert counter.frame_count == 1
+    # PyTorch 2.7 may first compile for a float's value, whatever is done with it.
+    assert counter.frame_count == 1 or (torch.__version__ < "2.8" and counter.frame_count == 2)
     assert_same(compiled, lambda x, y, r: (torch.cat([x * y, x[::2]]) * r).sin(), *leaves(5, 1), 2.0)
 
 
 def test_compile_traces_again_when_a_static_axis_changes():
     model = Layer()
-    compiled = torch.compile(model, fullgraph=True, dynamic=True, backend="aot_eager")
+    # PyTorch 2.7 takes any attribute with a `__get__` for a method of the class, and breaks the graph at this one.
+    compiled = torch.compile(model, fullgraph=torch.__version__ >= "2.8", dynamic=True, backend="aot_eager")
     for batch in 5, 7:
         x = torch.randn(batch, 4)
         assert_same(lambda x, w: compiled(x), eager_layer, x, model.w)

@@ -8,14 +8,18 @@ from __future__ import annotations
 
 import itertools
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
+from adjoin.calling import versions
+from adjoin.interop.torch import objects
 from adjoin.language import nesting
+
+versions.check("torch")
 
 
 @dataclass
@@ -23,7 +27,7 @@ class _Site:
     """One call in a compiled graph. Its nestings have None at every leaf."""
 
     function: Callable[..., Any]
-    arguments: Any
+    arguments: Any  # as `objects.taken_apart` gives them
     is_passed: Sequence[bool]
     fixed: Sequence[Any]
     result: _Parted | None = None  # known once the call has been traced
@@ -42,8 +46,21 @@ class _Parted:
 
 def _joined(empty: Any, is_passed: Sequence[bool], passed: Sequence[Any], fixed: Sequence[Any]) -> Any:
     sources = {True: iter(passed), False: iter(fixed)}
-    leaves = iter([next(sources[flag]) for flag in is_passed])
-    return nesting.map_leaves(lambda *_: next(leaves), empty)
+    return _filled(empty, iter([next(sources[flag]) for flag in is_passed]))
+
+
+def _filled(empty: Any, leaves: Iterator[Any]) -> Any:
+    """Unlike `nesting.map_leaves`, it calls neither `dict` nor a named tuple's `_make`, which stop Dynamo 2.7."""
+    kind = type(empty)
+    if not nesting.is_container(empty):
+        return next(leaves)
+    if isinstance(empty, dict):
+        entries = {key: _filled(item, leaves) for key, item in empty.items()}
+        return entries if kind is dict else kind(entries)
+    items = [_filled(item, leaves) for item in empty]
+    if kind is list or kind is tuple:
+        return kind(items)
+    return kind(*items) if kind.__base__ is tuple else kind._make(items)  # a subclass may have its own constructor
 
 
 # Attributes, since Dynamo reads a list or a dict once, and would miss a site that is added while it traces.
@@ -55,8 +72,8 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     if nesting.holds((args, kwargs), np.ndarray) or not nesting.holds((args, kwargs), torch.Tensor):
         return _outside_graph(function, args, kwargs)
     # Numbers are passed, since Dynamo may hold them as symbols.
-    parted = _Parted((args, kwargs), (torch.Tensor, int, float))
-    site = _new_site(function, parted.nesting, parted.is_passed, *parted.fixed)
+    parted = _Parted(objects.taken_apart((args, kwargs)), (torch.Tensor, int, float))
+    site = _new_site(objects.name_of(function), parted.nesting, parted.is_passed, *parted.fixed)
     tensors = _in_graph(site, *parted.passed)
     result = getattr(_sites, site).result
     return _joined(result.nesting, result.is_passed, tensors, result.fixed)
@@ -68,16 +85,16 @@ def _outside_graph(function: Callable[..., Any], args: tuple[Any, ...], kwargs: 
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _new_site(function: Callable[..., Any], arguments: Any, is_passed: Sequence[bool], *fixed: Any) -> str:
+def _new_site(function: str, arguments: Any, is_passed: Sequence[bool], *fixed: Any) -> str:
     name = f"site{next(_serials)}"
-    setattr(_sites, name, _Site(function, arguments, is_passed, fixed))
+    setattr(_sites, name, _Site(objects.named(function), arguments, is_passed, fixed))
     return name
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _in_graph(name: str, *passed: Any) -> tuple[torch.Tensor, ...]:
     site: _Site = getattr(_sites, name)
-    args, kwargs = _joined(site.arguments, site.is_passed, passed, site.fixed)
+    args, kwargs = objects.put_together(_joined(site.arguments, site.is_passed, passed, site.fixed))
     result = _Parted(site.function(*args, **kwargs), (torch.Tensor,))
     tensors, result.passed = tuple(result.passed), []
     site.result = site.result or result
