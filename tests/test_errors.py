@@ -166,7 +166,7 @@ MISTAKES = [
     (TypeError, "'sum' .* has no value", lambda: int(topi.sum(ids))),
     (TypeError, "'sum' .* has no value", lambda: range(topi.sum(ids))),
     (TypeError, "'sum' .* has no value", lambda: f"{topi.sum(w):.3f}"),
-    (TypeError, "n has no value", lambda: range(n)),
+    (TypeError, "the size n is symbolic.*te.sqrt", lambda: range(n)),
     (TypeError, "i has no value.*te.const", lambda: each(lambda i: five[i])),
     (TypeError, "i has no value", lambda: each(lambda i: [1, 2, 3, 4, 5][i])),
     (TypeError, "'w' .* has no value", lambda: np.asarray(w)),

@@ -118,8 +118,8 @@ def test_constants_take_their_dtype(run):
         return te.const(2), te.const(2.5), te.const(True), te.const(7, "uint8"), *lists, *limits
 
     assert [(y.dtype.name, y.tolist()) for y in run(constants)] == [
-        *[("int64", 2), ("float32", 2.5), ("bool", True), ("uint8", 7)],
-        *[("float32", [1.5, 2]), ("int64", [[1], [2]]), ("float64", [0.1]), ("bool", [True])],
+        *[("int64", 2), ("float64", 2.5), ("bool", True), ("uint8", 7)],
+        *[("float64", [1.5, 2]), ("int64", [[1], [2]]), ("float64", [0.1]), ("bool", [True])],
         *[("int8", -128), ("uint64", 2**64 - 1), ("float16", -inf), ("bool", True)],
     ]
 
@@ -155,8 +155,9 @@ def test_reductions_run_over_one_axis_or_several(dtype, run, rng):
 
     x = whole(rng, 19, 3, 2, dtype=dtype)
     got = run(reductions, x)
-    assert {y.dtype.name for y in got} == {dtype}
-    assert_all_equal(got, [y for f in (np.sum, np.prod, np.max, np.min) for y in (f(x[:, 1], 1), f(x, (1, 2)))])
+    want = [y for f in (np.sum, np.prod, np.max, np.min) for y in (f(x[:, 1], 1), f(x, (1, 2)))]
+    assert [y.dtype for y in got] == [y.dtype for y in want]
+    assert_all_equal(got, want)
 
 
 @pytest.mark.parametrize("dynamic", [None, True])
@@ -298,7 +299,7 @@ def test_arithmetic_on_a_narrow_index_wraps_before_it_indexes(run):
 def test_a_scatter_combines_what_meets_and_leaves_the_rest_zero(dtype, run, rng):
     x, ids = whole(rng, 11, 3, dtype=dtype), rng.choice([0, 2, 5], 11)
     got = run(lambda x, p: [te.scatter((6, 3), x, lambda i, j: (p[i], j), c) for c in ("sum", "max", "min")], x, ids)
-    assert {y.dtype.name for y in got} == {dtype}
+    assert [y.dtype for y in got] == [f(x).dtype for f in (np.sum, np.max, np.min)]
     want = [[f(x[ids == row], axis=0) if row in ids else [0] * 3 for row in range(6)] for f in (np.sum, np.max, np.min)]
     assert_all_equal(got, want)
 
@@ -543,10 +544,12 @@ def test_numbers_sizes_and_axes_are_weak(dtype):
     with_integer = "int64" if dtype == "bool" else dtype
     with_float = dtype if dtype in FLOATS else "float32"
     by_axis = te.compute((n,), lambda i: x[i] * i)
-    assert {y.dtype for y in (x + 1, x * np.int64(2), topi.sum(x))} == {with_integer}
+    assert {y.dtype for y in (x + 1, x * np.int64(2))} == {with_integer}
     assert {y.dtype for y in (x * n, by_axis)} == {dtype if dtype in (*FLOATS, "uint64") else "int64"}
+    total = dtype if dtype in FLOATS else np.zeros(1, dtype).sum().dtype.name
+    assert {y.dtype for y in (topi.sum(x), topi.prod(x))} == {total}
     assert {y.dtype for y in (x * 0.5, x * np.float64(2), x / 2, x / x, topi.exp(x), topi.mean(x))} == {with_float}
-    assert {y.dtype for y in (topi.max(x), topi.prod(x), topi.abs(x), topi.floor(x))} == {dtype}
+    assert {y.dtype for y in (topi.max(x), topi.abs(x), topi.floor(x))} == {dtype}
     assert ((x > 1).dtype, topi.argmax(x).dtype) == ("bool", "int64")
 
 
@@ -645,7 +648,11 @@ def test_a_long_integer_is_rounded_once(dtype, run):
 
 def test_integers_wrap_and_division_never_traps(run):
     low, high = -(2**31), 2**31 - 1
-    got = run(lambda a, b: (a + a, -a, a // b, a % b, topi.sum(a * 0 + high)), np.int32([low, high]), np.int32([-1, 0]))
+    got = run(
+        lambda a, b: (a + a, -a, a // b, a % b, topi.sum(a * 0 + high, dtype="int32")),
+        np.int32([low, high]),
+        np.int32([-1, 0]),
+    )
     assert_all_equal(got, [[0, -2], [low, -high], [low, 0], [0, 0], -2])
 
 

@@ -894,18 +894,18 @@ def test_running_totals_take_their_elements_in_order(run, rng, ours, numpys, sha
 @RUNNING
 @pytest.mark.parametrize(
     ("given", "dtype"),
-    [("int8", None), ("uint8", None), ("int8", "int64"), ("float32", "float64"), ("float32", "int32"),
-     ("bool", "float32"), ("int32", "bool")],
+    [("int8", None), ("uint8", None), ("int8", "int8"), ("float32", "float64"), ("float32", "int32"),
+     ("int8", "int64"), ("bool", "float32"), ("int32", "bool")],
 )  # fmt: skip
 def test_the_dtype_of_a_running_total(run, ours, numpys, given, dtype):
     x = np.array([100.7, 90.1, 3.3, 0, 1]).astype(given)
-    assert_array_equal(run(lambda x: ours(x, dtype=dtype), x), numpys(x, dtype=dtype or given), strict=True)
+    assert_array_equal(run(lambda x: ours(x, dtype=dtype), x), numpys(x, dtype=dtype), strict=True)
 
 
-def test_bools_sum_to_int64_and_multiply_to_bools(run):
+def test_bools_sum_and_multiply_to_int64(run):
     sums, products = run(lambda x: (topi.cumsum(x), topi.cumprod(x)), np.array([True, True, False, True]))
     assert_array_equal(sums, np.int64([1, 2, 2, 3]), strict=True)
-    assert_array_equal(products, np.array([True, True, False, False]), strict=True)
+    assert_array_equal(products, np.int64([1, 1, 0, 0]), strict=True)
 
 
 @RUNNING

@@ -87,7 +87,7 @@ def test_exact_functions_of_one_tensor(dtype, run, rng):
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int8"])
 def test_real_functions_of_one_tensor(dtype, run, rng):
-    x, real = samples(rng, dtype), dtype if dtype in TOLERANCE else "float32"
+    x, real = samples(rng, dtype), dtype if dtype in TOLERANCE else "float64"
     want = {name: f(x.astype(np.float64)).astype(real) for name, f in REAL_UNARY.items()}
     assert_matches(run(each(REAL_UNARY), x), want, TOLERANCE[real])
 
@@ -151,7 +151,7 @@ def test_reductions_of_bools_integers_and_scalars(run):
         np.int8([100, 100]),
         np.float32(2),
     )
-    want = [np.int64(3), np.True_, np.float32(0.75), np.int8(-56), np.float32(100), np.float32(2), np.int64(0)]
+    want = [np.int64(3), np.True_, np.float32(0.75), np.int64(200), np.float32(100), np.float32(2), np.int64(0)]
     assert_matches(got, want)
 
 
@@ -259,7 +259,7 @@ def test_take(mode, dynamic, run, rng):
 def test_arange(run):
     ranges = [(5,), (2, 9, 3), (9, 2, -3), (3, 3), (5, 2), (0, 1, 0.1), (0.5, 4)]
     got = run(lambda: [topi.arange(*given, dtype="float64") for given in ranges] + [topi.arange(3)])
-    assert_matches(got, [np.arange(*given, dtype=np.float64) for given in ranges] + [np.float32([0, 1, 2])])
+    assert_matches(got, [np.arange(*given, dtype=np.float64) for given in ranges] + [np.float64([0, 1, 2])])
 
 
 def test_tensors_are_made_for_symbolic_shapes_and_run_time_values(target):

@@ -36,6 +36,9 @@ class WeakValues(Generic[Value]):
         entry.key = key
         self._entries[key] = entry
 
+    def values(self) -> list[Value]:
+        return [value for entry in [*self._entries.values()] if (value := entry()) is not None]
+
     def __len__(self) -> int:
         self._purge()
         return len(self._entries)

@@ -44,6 +44,26 @@ def pattern(dynamic: Dynamic, path: Path, shape: tuple[int, ...]) -> Pattern:
     return tuple(size if name is None else name for name, size in zip(names, shape, strict=True))
 
 
+def check_keys(dynamic: Dynamic, named: Sequence[tuple[str, Any]]) -> None:
+    """Refuse axis names that reach no array, since they would be ignored."""
+    for name, value in named if isinstance(dynamic, Mapping) else ():
+        _check_keys(dynamic.get(name), value, (name,))  # type: ignore[union-attr]
+
+
+def _check_keys(names: Any, value: Any, path: Path) -> None:
+    if names is None or value is None or _is_axis_names(names) or not nesting.is_container(value):
+        return
+    items = value if isinstance(value, dict) else dict(enumerate(value))
+    given = names if isinstance(names, Mapping) else dict(enumerate(names)) if isinstance(names, tuple | list) else {}
+    for key, inner in given.items():
+        if key not in items:
+            raise ArgumentError(
+                f"dynamic= names {nesting.show((*path, key))!r}, but the keys of {nesting.show(path)!r} are "
+                f"{list(items)!r:.200}. Use one of those."
+            )
+        _check_keys(inner, items[key], (*path, key))
+
+
 def _is_axis_names(names: Any) -> bool:
     return isinstance(names, tuple | list) and all(name is None or isinstance(name, str) for name in names)
 

@@ -68,6 +68,13 @@ def framework_of(value: Any) -> str | None:
     return None
 
 
+def default_float(framework: str) -> str:
+    """The name of the dtype that the framework gives to the quotient of two integers."""
+    if framework == "torch":
+        return str(sys.modules["torch"].get_default_dtype()).removeprefix("torch.")
+    return "float32" if framework == "jax" and not sys.modules["jax"].enable_x64.value else "float64"
+
+
 def gpu_of(value: Any) -> int | None:
     framework = framework_of(value)
     return gpu_arrays(framework).gpu_of(value) if framework in _GPU_MODULES else None

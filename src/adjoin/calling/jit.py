@@ -12,18 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.calling import arrays, dynamic, frameworks, recompiles, resident, statics
+from adjoin.calling import arrays, dynamic, frameworks, nested, recompiles, resident, statics
+from adjoin.calling.arguments import Arguments, Named
 from adjoin.calling.arrays import Call
 from adjoin.calling.dynamic import Dynamic
 from adjoin.calling.frameworks import PLAIN_TYPES
 from adjoin.calling.program import checked_target
 from adjoin.calling.shapes import Sizes
-from adjoin.calling.trace import Leaf, Trace
-from adjoin.errors import ArgumentError, TraceError
+from adjoin.calling.trace import Trace
+from adjoin.errors import ArgumentError
 from adjoin.language import callbacks, nesting
-from adjoin.language.nesting import Path
 from adjoin.language.operators import Operators
-from adjoin.language.tensor import is_array
 
 
 def jit(
@@ -45,62 +44,6 @@ def jit(
     if not all(isinstance(name, str) for name in names):
         raise ArgumentError(f'static={static!r} is not allowed. Give the names of parameters, as in static=["rate"].')
     return Jitted(fn, checked_target(target), set(names), dynamic)
-
-
-class _Arguments:
-    """One call's arguments, divided into what is passed at run time and a key for the rest."""
-
-    def __init__(self, named: Sequence[tuple[str, Any]], positional: int, static: set[str]) -> None:
-        self.named, self.positional, self.static = named, positional, static
-        self.leaves: list[Leaf] = []
-        self.kinds: dict[str, Path] = {}  # the first array of each framework
-        self._settled: dict[Path, Any] = {}  # the value of each of a framework's symbols that must be static
-        self.key = positional, *[(name, nesting.describe(self._describe, value, (name,))) for name, value in named]
-        if self._settled:
-            self.named = self._with(self._settled)
-        if len(self.kinds) > 1:
-            kinds = (f"{nesting.show(path)!r} is {frameworks.NAMES[kind]}'s" for kind, path in self.kinds.items())
-            raise TraceError(f"the arrays are of different kinds: {' and '.join(kinds)}. Convert them to one kind.")
-        self.framework = next(iter(self.kinds), "numpy")
-
-    def _describe(self, value: Any, path: Path) -> object:
-        if path[0] not in self.static:
-            if isinstance(value, float):
-                self.leaves.append(Leaf(path, np.asarray(value), (), "float64", is_weak=True))
-                return float
-            is_scalar = isinstance(value, np.generic) and value.dtype.kind not in "biuUS"
-            if is_scalar or is_array(value):
-                self.leaves.append(Leaf(path, np.asarray(value), value.shape, value.dtype.name))
-                if not is_scalar:
-                    self.kinds.setdefault("numpy", path)
-                return np.ndarray
-            if framework := frameworks.framework_of(value):
-                shape, dtype = frameworks.adapter(framework).describe(value, nesting.show(path))
-                self.leaves.append(Leaf(path, value, shape, dtype))
-                self.kinds.setdefault(framework, path)
-                return np.ndarray
-        if kind := frameworks.symbol_kind(value):
-            if kind is float and path[0] not in self.static:
-                self.leaves.append(Leaf(path, value, (), "float64", is_weak=True))
-                return float
-            value = self._settled[path] = kind(value)
-        return statics.key(value, path)
-
-    def check(self, signature: inspect.Signature) -> None:
-        try:
-            signature.bind(*self.named[: self.positional], **dict(self.named[self.positional :]))
-        except TypeError as error:
-            raise TraceError(f"the call does not fit the function: {error}. Pass {signature}.") from None
-
-    def call(self, fn: Callable[..., Any], stand_ins: Sequence[Any]) -> Any:
-        named = self._with({leaf.path: value for leaf, value in zip(self.leaves, stand_ins, strict=True)})
-        return fn(*(value for _, value in named[: self.positional]), **dict(named[self.positional :]))
-
-    def _with(self, replaced: Mapping[Path, Any]) -> list[tuple[str, Any]]:
-        return [
-            (name, nesting.map_leaves(lambda leaf, path: replaced.get(path, leaf), value, (name,)))
-            for name, value in self.named
-        ]
 
 
 class Jitted(statics.Traceable):
@@ -146,7 +89,7 @@ class Jitted(statics.Traceable):
         if call:
             return call(*values)
         if nesting.holds(values, Operators):
-            return self._fn(*args, **kwargs)
+            return nested.call(self._fn, self._named(args, kwargs), len(args), self._static)
         arguments = self._arguments(args, kwargs)
         if None not in key:
             return arrays.remember(self._bindings, key, _taking_all(self._bind(arguments), arguments))(*values)
@@ -189,15 +132,18 @@ class Jitted(statics.Traceable):
         named = [*zip(self._names, args, strict=False), *kwargs.items()]
         return [value.hex() for name, value in named if type(value) is float and name in self._static]
 
-    def _gpu(self, trace: Trace, arguments: _Arguments) -> int | None:
+    def _gpu(self, trace: Trace, arguments: Arguments) -> int | None:
         gpus = [frameworks.gpu_of(leaf.array) for leaf in arguments.leaves]
         return resident.common_gpu(self._target, trace.program.inputs, gpus)
 
-    def _arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _Arguments:
+    def _named(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Named:
         names = [*self._names, *(f"{self._rest}[{at}]" for at in range(len(args) - len(self._names)))]
-        return _Arguments([*zip(names, args, strict=False), *kwargs.items()], len(args), self._static)
+        return [*zip(names, args, strict=False), *kwargs.items()]
 
-    def _trace(self, arguments: _Arguments) -> tuple[Trace, Sizes]:
+    def _arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
+        return Arguments(self._named(args, kwargs), len(args), self._static)
+
+    def _trace(self, arguments: Arguments) -> tuple[Trace, Sizes]:
         leaves = arguments.leaves
         patterns = [dynamic.pattern(self._dynamic, leaf.path, leaf.shape) for leaf in leaves]
         key = arguments.key, *patterns, *(leaf.dtype for leaf in leaves)
@@ -206,14 +152,13 @@ class Jitted(statics.Traceable):
             if (sizes := trace.sizes_for(leaves)) is not None:
                 return trace, sizes
         arguments.check(self._signature)
-        trace = Trace(
-            functools.partial(arguments.call, self._fn), leaves, patterns, self._dynamic is True, self._target
-        )
+        dynamic.check_keys(self._dynamic, arguments.named)
+        trace = Trace(self._fn, arguments, patterns, self._dynamic is not True, self._target)
         traces.append(trace)
         recompiles.note(self, arguments.named, leaves, patterns)
         return trace, trace.sizes_for(leaves) or {}
 
-    def _bind(self, arguments: _Arguments) -> Call:
+    def _bind(self, arguments: Arguments) -> Call:
         trace, sizes = self._trace(arguments)
         unflatten = trace.unflatten
         if arguments.framework != "numpy":
@@ -223,7 +168,7 @@ class Jitted(statics.Traceable):
         return call if unflatten is list else lambda *passed: unflatten(call(*passed))
 
 
-def _taking_all(call: Call, arguments: _Arguments) -> Call:
+def _taking_all(call: Call, arguments: Arguments) -> Call:
     """`call` takes an array for each leaf. The result takes all the arguments, static ones and floats included."""
     leaves = {leaf.path[0] for leaf in arguments.leaves}
     passed = [at for at, (name, _) in enumerate(arguments.named) if name in leaves]

@@ -34,7 +34,7 @@ def _remembered(method: Callable[..., Derived]) -> Callable[..., Derived]:
 
 class Operator:
     """`given` are the tensors whose shapes settle the sizes, and `equal` the sizes that were inferred from others.
-    `assumed` are the differences of sizes that the trace took to be zero.
+    `assumed` are the conditions on sizes that the trace relies on.
 
     All the operators that derive from one share its sizes, so one solution of them binds every program.
     """

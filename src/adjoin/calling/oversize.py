@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from adjoin.calling import shapes
 from adjoin.errors import OutOfMemoryError, ShapeError
 from adjoin.ir import graph, printer
-from adjoin.ir.expr import Expr, Source, postorder
+from adjoin.ir.expr import Expr, Source
 from adjoin.ir.graph import Stage, Tensor
-from adjoin.ir.limits import MOST_OPERATIONS, MOST_POINTS
+from adjoin.ir.limits import MOST_POINTS
 
 Domains = dict[tuple[Expr, ...], Stage]
 
@@ -22,11 +22,7 @@ def check_graph(stages: Sequence[Stage]) -> Domains:
     for stage in stages:
         for update in stage.updates:
             domains.setdefault(graph.extents(update.axes), stage)
-            if (count := len(postorder(update.exprs))) > MOST_OPERATIONS:
-                raise ShapeError(
-                    f"the formula of {stage} has {count:,} operations, but the limit is {MOST_OPERATIONS:,}. "
-                    "Use a reduction in place of a Python loop, or divide it into several stages."
-                )
+            graph.check_operations(update.exprs, f"the formula of {stage}")
     check_points(domains, {})
     return domains
 

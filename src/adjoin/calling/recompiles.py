@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from adjoin.calling import statics
+from adjoin.calling.arguments import Leaf
 from adjoin.calling.dynamic import Pattern
-from adjoin.calling.trace import Leaf
 from adjoin.errors import RecompileWarning, user_origin
 from adjoin.language import nesting
 from adjoin.language.nesting import Path

@@ -9,29 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.calling import dynamic, shapes, statics
+from adjoin.calling import dynamic, frameworks, shapes, statics
+from adjoin.calling.arguments import Arguments, Leaf
 from adjoin.calling.arrays import Array
 from adjoin.calling.dynamic import Pattern
 from adjoin.calling.operators import Operator
 from adjoin.errors import DTypeError, TraceError
 from adjoin.ir import dtypes, graph, index
 from adjoin.ir import expr as ir
-from adjoin.language import nesting, sizes
+from adjoin.language import nesting, tracing
 from adjoin.language.nesting import Path
 from adjoin.language.operators import Operators
 from adjoin.language.scalar import Expr
 from adjoin.language.tensor import Tensor, as_node
-
-
-@dataclass(frozen=True, slots=True)
-class Leaf:
-    """An argument whose value is passed at run time."""
-
-    path: Path
-    array: Any
-    shape: tuple[int, ...]
-    dtype: str
-    is_weak: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,16 +30,12 @@ class _Result:
 
 
 class Trace:
-    """`call` runs the user's function, given a stand-in for each of `leaves`."""
+    """`are_named` says that the user named the symbolic sizes in `patterns`."""
 
     def __init__(
-        self,
-        call: Callable[[Sequence[Any]], Any],
-        leaves: Sequence[Leaf],
-        patterns: Sequence[Pattern],
-        infers: bool,
-        target: str,
+        self, fn: Callable[..., Any], arguments: Arguments, patterns: Sequence[Pattern], are_named: bool, target: str
     ) -> None:
+        leaves = arguments.leaves
         names = {size: ir.Var(size) for pattern in patterns for size in pattern if isinstance(size, str)}
         inputs = [
             _placeholder(leaf, tuple(names[size] if isinstance(size, str) else index.of(size) for size in pattern))
@@ -57,11 +43,11 @@ class Trace:
         ]
         self._solver = shapes.Solver(inputs)
         values = self._solver.solve([leaf.shape for leaf in leaves])
-        inference = sizes.Inference({var: index.of(size) for var, size in values.items()})
-        with sizes.inferring(inference if infers else None):
-            pairs = zip(leaves, inputs, strict=True)
-            result = call([Expr(t(), weak=True) if leaf.is_weak else Tensor(t) for leaf, t in pairs])
-
+        assumptions = tracing.Assumptions({var: index.of(size) for var, size in values.items()}, are_named)
+        pairs = list(zip(leaves, inputs, strict=True))
+        of_integers = dtypes.parse(frameworks.default_float(arguments.framework))
+        default = tracing.default_float_for((t.dtype for leaf, t in pairs if not leaf.is_weak), of_integers)
+        context = tracing.Context(default, of_integers, assumptions, is_jitted=True, first_serial=graph.next_serial())
         outputs: list[graph.Tensor] = []
 
         def noted(value: Any, path: Path) -> Any:
@@ -70,15 +56,18 @@ class Trace:
             outputs.append(as_node(value))
             return _Result(len(outputs) - 1)
 
-        self.unflatten = _unflattener(nesting.map_leaves(noted, result))
-        self._assumed = [index.sub(a, b) for a, b in dict.fromkeys(inference.equal)]
-        self.operator = Operator(inputs, outputs, target, dynamic.solved(inference.equal), assumed=self._assumed)
+        with tracing.entered(context):
+            result = arguments.call(fn, [Expr(t(), weak=True) if leaf.is_weak else Tensor(t) for leaf, t in pairs])
+            self.unflatten = _unflattener(nesting.map_leaves(noted, result))
+        assumptions.is_closed = True
+        self.assumed = tuple(assumptions.conditions)
+        self.operator = Operator(inputs, outputs, target, dynamic.solved(assumptions.equal), assumed=self.assumed)
         self.program = self.operator.program
 
     def sizes_for(self, leaves: Sequence[Leaf]) -> shapes.Sizes | None:
-        """None if sizes that were inferred to be equal differ in this call."""
+        """None if the sizes of this call break what the trace assumed."""
         values = self._solver.solve([leaf.shape for leaf in leaves])
-        if any(shapes.evaluate(self._assumed, values)):
+        if not all(shapes.evaluate(self.assumed, values)):
             return None
         return {var: values[var] for var in self.program.request.sizes}
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import math
 from dataclasses import dataclass
@@ -50,6 +51,24 @@ class DType:
 
     def __repr__(self) -> str:
         return self.name
+
+
+class Name(str):
+    """A dtype as users see it: its name, which also equals the dtype of that name in NumPy, JAX and PyTorch."""
+
+    __slots__ = ()
+    __hash__ = str.__hash__
+
+    def __eq__(self, other: Any) -> bool:
+        if isinstance(other, type):
+            # NumPy refuses its abstract types, such as np.floating.
+            with contextlib.suppress(TypeError):
+                other = np.dtype(other)
+        name = other.name if isinstance(other, np.dtype) else other
+        return str(self) == (str(name).removeprefix("torch.") if type(name).__module__ == "torch" else name)
+
+    def __ne__(self, other: Any) -> bool:
+        return not self == other
 
 
 BY_NAME: dict[str, DType] = {}

@@ -15,9 +15,9 @@ from typing import Any
 from adjoin.errors import Origin, ShapeError, user_origin
 from adjoin.ir import index, walks
 from adjoin.ir.dtypes import DType
-from adjoin.ir.expr import TRUE, Expr, Load, Source, Var, loads
+from adjoin.ir.expr import TRUE, Expr, Load, Source, Var, loads, postorder
 from adjoin.ir.intervals import Interval
-from adjoin.ir.limits import MOST_AXES, MOST_STAGES
+from adjoin.ir.limits import MOST_AXES, MOST_OPERATIONS, MOST_STAGES
 from adjoin.ir.reducers import Reducer
 from adjoin.ir.walks import Children, Item
 from adjoin.once import cached_property
@@ -83,6 +83,7 @@ class Stage:
     step_axis: int | None = None  # the time axis, if it was written in a scan's step, on the cycle or off it
     copy_of: Stage | None = None  # the stage as the user wrote it, by which a schedule may name this one
     complaint: str = ""  # the error for a read outside it, if it is read only to test a condition
+    gradient_of: list[Tensor] = field(default_factory=list, init=False)  # if te.gradient gave the user this stage
     serial: int = field(default_factory=_serials.__next__, init=False)
 
     def __post_init__(self) -> None:
@@ -260,6 +261,14 @@ def check_count(count: int, what: str) -> None:
         raise ShapeError(
             f"{what} has {count:,} stages, but the limit is {MOST_STAGES:,}. A Python loop adds stages at each turn: "
             "use adjoin.scan, a reduction or an operation on the whole tensor."
+        )
+
+
+def check_operations(roots: Iterable[Expr], what: str) -> None:
+    if (count := len(postorder(roots))) > MOST_OPERATIONS:
+        raise ShapeError(
+            f"{what} has {count:,} operations, but the limit is {MOST_OPERATIONS:,}. "
+            "Use a reduction or adjoin.scan in place of a Python loop, or divide it into several stages."
         )
 
 

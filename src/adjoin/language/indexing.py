@@ -12,7 +12,7 @@ from adjoin.ir import build, graph, index, intervals, logic, poly
 from adjoin.ir import expr as ir
 from adjoin.ir.dtypes import INT64
 from adjoin.ir.limits import LARGEST_SIZE
-from adjoin.language import sizes
+from adjoin.language import sizes, tracing
 from adjoin.language.scalar import Expr, axes_in, is_integer, scalar
 
 
@@ -27,7 +27,9 @@ def position(key: Any, extent: ir.Expr, owner: str) -> ir.Expr:
             'divide with //, or cast with .astype("int32").'
         )
     if isinstance(value.node, ir.Var):
-        if value.node.extent is not None:
+        assumptions = tracing.current().assumptions
+        # Under dynamic=True, an axis that spans another in the traced call is taken to be as long.
+        if value.node.extent is not None and assumptions and not assumptions.are_named:
             sizes.agree(value.node.extent, extent)
         return value.node
     if value.unwrapped is not None:

@@ -29,6 +29,13 @@ def map_leaves(function: Callable[[Any, Path], Any], value: Any, path: Path = ()
     return getattr(value, "_make", type(value))(items)
 
 
+def leaves(value: Any, name: str) -> dict[Path, Any]:
+    """Each leaf but None, by its path from `name`."""
+    found: dict[Path, Any] = {}
+    map_leaves(lambda leaf, path: leaf is None or found.setdefault(path, leaf), value, (name,))
+    return found
+
+
 def describe(function: Callable[[Any, Path], object], value: Any, path: Path) -> object:
     """Like `map_leaves`, but the result can be a key."""
     if not is_container(value):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from adjoin.errors import DTypeError, ShapeError, TraceError
-from adjoin.ir import build, graph, index, logic, reducers, walks
+from adjoin.ir import build, dtypes, graph, index, logic, reducers, walks
 from adjoin.ir import expr as ir
 from adjoin.ir.dtypes import BOOL, INT64, DType
 from adjoin.ir.graph import Compute
@@ -109,6 +109,22 @@ def reduce_builtin(kind: str, value: Any, axis: Any, where: Any = None) -> Expr:
     if kind == "sum" and item.element is BOOL:
         item = item.astype(INT64)
     return reduce(reducers.builtin(kind, item.element.arithmetic), [item], axis, where)[0]
+
+
+def total_dtype(items: DType, wanted: Any = None) -> DType:
+    """The dtype of a sum or a product of `items`. As in NumPy, integers widen unless a dtype is `wanted`."""
+    if wanted is not None:
+        return dtypes.parse(wanted)
+    return items if items.is_float else dtypes.UINT64 if items.kind == "uint" else INT64
+
+
+def total(kind: str, value: Any, axis: Any, where: Any = None, dtype: Any = None) -> Expr:
+    """A sum or a product, in its `total_dtype`."""
+    item = scalar(value)
+    result = total_dtype(item.element, dtype)
+    if result is BOOL:
+        kind = "max" if kind == "sum" else "min"
+    return reduce_builtin(kind, item if result is item.element else item.astype(result), axis, where)
 
 
 def nested_stage(node: ir.Expr) -> Compute | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
@@ -12,12 +13,14 @@ from typing import Any, NoReturn, TypeGuard
 import numpy as np
 
 from adjoin.errors import DTypeError, ShapeError, TraceError
-from adjoin.ir import build, dtypes, index, logic, operations, poly, printer
+from adjoin.ir import build, dtypes, graph, index, logic, operations, poly, printer
 from adjoin.ir import expr as ir
-from adjoin.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
+from adjoin.ir.dtypes import BOOL, FLOAT64, INT64, DType
 from adjoin.ir.limits import MOST_AXES
 from adjoin.ir.requirements import required
+from adjoin.language import tracing
 from adjoin.language.operators import Operators, is_unrelated
+from adjoin.language.tracing import default_float
 
 _index_dtype: ContextVar[DType] = ContextVar("index_dtype", default=INT64)
 
@@ -51,7 +54,7 @@ class Expr(Operators):
                 f"this expression depends on {count} axes, but the limit for a stage is {MOST_AXES}, counting any that "
                 "it reduces. Merge some with a reshape."
             )
-        self.element = element or (FLOAT32 if weak and node.dtype.is_float else node.dtype)
+        self.element = element or (default_float() if weak and node.dtype.is_float else node.dtype)
         self.node = build.cast(node, node.dtype.arithmetic)
         self.weak = weak
         self.counts = False
@@ -59,7 +62,12 @@ class Expr(Operators):
 
     @property
     def dtype(self) -> str:
-        return self.element.name
+        return dtypes.Name(self.element.name)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """A weak float stands for a Python float, so `isinstance(rate, float)` takes the branch that Python would."""
+        return float if self.weak and self.element.is_float else type(self)
 
     @property
     def is_index(self) -> bool:
@@ -89,7 +97,30 @@ class Expr(Operators):
         raise ShapeError(f"{self} is one element, so it cannot be indexed or unpacked. Give fewer indices.")
 
     def __bool__(self) -> bool:
-        return bool(self.node.value) if isinstance(self.node, ir.Const) else super().__bool__()
+        if isinstance(self.node, ir.Const):
+            return bool(self.node.value)
+        holds = tracing.decide(condition(self))
+        return super().__bool__() if holds is None else holds
+
+    def __hash__(self) -> int:
+        # A dict would miss the key that equals its value, and say nothing. An axis has no one value to miss.
+        if tracing.current().is_jitted and not (isinstance(self.node, ir.Var) and axes_in(self.node)):
+            raise TraceError(
+                f"{self} has no value until the compiled code runs, so it cannot be looked up in a dict or a set. "
+                "Name a float argument in static=, leave an axis out of dynamic=, or select with te.if_then_else."
+            )
+        return id(self) >> 4
+
+    def _not_a_number(self, *_: Any, **__: Any) -> NoReturn:
+        if self.weak and self.node.free and not self.node.reads and not axes_in(self.node):
+            raise TraceError(
+                f"the size {self} is symbolic, so Python and NumPy cannot use it as a number. Use operators "
+                "and the functions of te, as in te.sqrt(n) for math.sqrt(n) and n * 1.0 for float(n); loop with "
+                "adjoin.scan; or keep that axis static, by naming only the others in dynamic=."
+            )
+        super()._not_a_number()
+
+    __float__ = __round__ = __array__ = _not_a_number
 
     def __index__(self) -> int:
         if isinstance(self.node, ir.Const) and self.element.is_integer:
@@ -158,6 +189,10 @@ def of_index(node: ir.Expr) -> Expr:
     return value
 
 
+def as_float(value: Expr) -> Expr:
+    return value if value.element.is_float else value.astype(default_float())
+
+
 def axes_in(*nodes: ir.Expr) -> set[ir.Var]:
     """The axes that the expressions depend on. Their other variables are sizes."""
     return {var for node in nodes for var in node.free if var.extent is not None}
@@ -178,10 +213,10 @@ def common_dtype(values: Sequence[Expr]) -> tuple[DType, bool]:
     strong = [value.element for value in values if not value.weak]
     any_float = any(value.element.is_float for value in values)
     if not strong:
-        return (FLOAT32 if any_float else INT64), True
+        return (default_float() if any_float else INT64), True
     dtype = functools.reduce(dtypes.promote, strong)
     if any_float and not dtype.is_float:
-        return FLOAT32, False
+        return default_float(), False
     if dtype.is_integer and dtype.bits < _index_dtype.get().bits and any(value.counts for value in values):
         return _index_dtype.get(), False
     return (INT64 if dtype is BOOL and len(strong) < len(values) else dtype), False
@@ -222,7 +257,7 @@ def _apply(name: str, values: Sequence[Expr]) -> Expr:
         if name in ("floor", "ceil", "round", "trunc"):
             return values[0]
         if name in _REAL:
-            dtype = FLOAT32
+            dtype = default_float()
         elif name in operations.COMPARISONS and not all(_fits(value, dtype) for value in values):
             if dtype is dtypes.UINT64:  # int64 cannot hold it; a negative index is below every value
                 return _compare_unsigned(name, *values)
@@ -233,9 +268,13 @@ def _apply(name: str, values: Sequence[Expr]) -> Expr:
         _check_constants(values, dtype)
     nodes = [_converted(value, _working(dtype, weak)) for value in values]
     result = _on_bools(name, nodes) if dtype is BOOL else _on_numbers(name, nodes)
+    if not next(_applied) % _COUNTED_EVERY:
+        graph.check_operations([result], "this formula")
     return Expr(result) if result.dtype is BOOL else Expr(result, dtype, weak)
 
 
+# A formula that a Python loop keeps growing is refused as it grows. A prime, so that no loop falls into step with it.
+_COUNTED_EVERY, _applied = 4093, itertools.count(1)
 _REAL = {"div", "sqrt", "copysign", *operations.FUNCTIONS} - {"pow"}
 _BITWISE = {"bitand", "bitor", "bitxor", "shl", "shr", "invert"}
 

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Mapping, Sequence
-from contextvars import ContextVar
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from adjoin.errors import ShapeError
 from adjoin.ir import expr as ir
-from adjoin.ir import graph, index, printer
+from adjoin.ir import graph, index, logic, printer
 from adjoin.ir.limits import LARGEST_SIZE, MOST_AXES
-from adjoin.ir.rewrite import substitute
+from adjoin.language import tracing
 from adjoin.language.scalar import Expr, Size, axes_in, is_integer, of_index
 
 Shape = tuple[ir.Expr, ...]
@@ -87,34 +85,23 @@ def axes(value: Any, rank: int, what: str) -> list[int]:
     return positions
 
 
-class Inference:
-    """While a function is traced with `dynamic=True`: the sizes of this call, and which must be equal."""
-
-    def __init__(self, values: Mapping[ir.Var, ir.Expr]) -> None:
-        self.values = values
-        self.equal: list[tuple[ir.Expr, ir.Expr]] = []
-
-
-_inference: ContextVar[Inference | None] = ContextVar("inference", default=None)
-
-
-@contextlib.contextmanager
-def inferring(inference: Inference | None) -> Iterator[None]:
-    token = _inference.set(inference)
-    try:
-        yield
-    finally:
-        _inference.reset(token)
-
-
 def agree(a: ir.Expr, b: ir.Expr) -> bool:
-    """Whether two sizes are the same. Under inference, sizes that are equal in this call become so."""
+    """Whether two sizes are the same. In a jitted function, sizes that are equal in the traced call become so.
+
+    The exception is a size that the user named, beside another name or a number: there the names say what is meant.
+    """
     if a is b:
         return True
-    inference = _inference.get()
-    if inference is None or substitute(index.sub(a, b), inference.values) is not index.ZERO:
+    assumptions = tracing.current().assumptions
+    if assumptions is None:
         return False
-    inference.equal.append((a, b))
+    condition = logic.equal(a, b)
+    are_plain = all(isinstance(extent, ir.Var | ir.Const) for extent in (a, b))
+    if assumptions.are_named and are_plain and condition not in assumptions.conditions:
+        return False
+    if not assumptions.assume(condition):
+        return False
+    assumptions.equal.append((a, b))
     return True
 
 

@@ -82,7 +82,9 @@ def _check_closed(name: str, axes: Sequence[ir.Var], roots: Sequence[ir.Expr]) -
         )
 
 
-def scatter(name: str, shape: Shape, values: graph.Tensor, index_fn: Callable[..., Any], combine: str) -> graph.Tensor:
+def scatter(
+    name: str, shape: Shape, values: graph.Tensor, index_fn: Callable[..., Any], combine: str, wanted: Any
+) -> graph.Tensor:
     if combine not in ("sum", "max", "min"):
         raise ArgumentError(f'{name!r} has combine={combine!r}. Use "sum", "max" or "min".')
     axes = _axes(values.shape, index_fn, name)
@@ -95,7 +97,8 @@ def scatter(name: str, shape: Shape, values: graph.Tensor, index_fn: Callable[..
         )
     indices = [indexing.position(key, extent, repr(name)) for key, extent in zip(keys, shape, strict=True)]
     _check_closed(name, axes, indices)
-    dtype = dtypes.INT64 if values.dtype is dtypes.BOOL and combine == "sum" else values.dtype
+    dtype = values.dtype if combine != "sum" and wanted is None else reduction.total_dtype(values.dtype, wanted)
+    combine = "max" if combine == "sum" and dtype is dtypes.BOOL else combine
     update = graph.Update(axes, guards.guarded(indices, axes), (build.cast(values(*axes), dtype.arithmetic),))
     reducer = reducers.builtin(combine, dtype.arithmetic)
     stage = graph.Scatter(name=name, shape=shape, dtypes=(dtype.arithmetic,), reducer=reducer, writes=(update,))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,8 @@ from adjoin.autodiff.reverse import adjoints
 from adjoin.errors import DTypeError, GradientError, ShapeError
 from adjoin.ir import build, graph, logic, transform, walks
 from adjoin.ir import expr as ir
-from adjoin.ir.dtypes import FLOAT32
-from adjoin.ir.graph import Rule
-from adjoin.language import callbacks, reduction, sizes, stages
+from adjoin.ir.graph import Input, Rule
+from adjoin.language import callbacks, reduction, sizes, stages, tracing
 from adjoin.language.functions import cast
 from adjoin.language.scalar import Expr
 from adjoin.language.tensor import Tensor, as_node, listed
@@ -30,6 +30,8 @@ def gradient(output: Any, inputs: Any, head: Any = None, override: Override | No
 
     `override={t: (deps, rule)}` replaces the gradient of `t`: `rule(t, deps, head)` gives an adjoint for each dep.
     """
+    if tracing.current().shares_arguments:
+        raise tracing.NeedsOwnArguments
     result = _differentiable(as_node(output))
     start = graph.next_serial()
     given = listed(inputs)
@@ -42,13 +44,38 @@ def gradient(output: Any, inputs: Any, head: Any = None, override: Override | No
             "Give a head whose shape ends with the output's."
         )
     rules = {} if override is None else _rules(override)
+    _check_used(result, variables, rules)
     if prefix:
         one = graph.Input(name=weights.name, shape=result.shape, dtypes=(weights.dtype,)).outputs[0]
         found = transform.Substitution({one: weights}, prefix)(adjoints([(result, one)], variables, rules))
     else:
         found = adjoints([(result, weights)], variables, rules)
-    wanted = [FLOAT32 if isinstance(a, Expr) else t.dtype for a, t in zip(given, variables, strict=True)]
-    return [Tensor(t) for t in _of_their_own(map(stages.converted, found, wanted), since=start)]
+    wanted = [a.element if isinstance(a, Expr) else t.dtype for a, t in zip(given, variables, strict=True)]
+    gradients = _of_their_own(map(stages.converted, found, wanted), since=start)
+    for tensor in gradients:
+        tensor.stage.gradient_of.append(result)
+    return [Tensor(t) for t in gradients]
+
+
+def _check_used(output: graph.Tensor, variables: Sequence[graph.Tensor], rules: Mapping[graph.Tensor, Rule]) -> None:
+    """Each `w[:2]` is a new tensor. A gradient for one that the output does not use would be zeros, and mislead."""
+    arguments = tracing.current().arguments
+    made = [t for t in variables if t not in arguments and not (isinstance(t.stage, Input) and t.stage.value is None)]
+    if not made:
+        return
+
+    def sources(tensor: graph.Tensor) -> list[graph.Tensor]:
+        # A gradient counts as computed from all that its output is, even where it is constant.
+        deps = rules[tensor].deps if tensor in rules else ()
+        return [*transform.sources(tensor.stage), *deps, *tensor.stage.gradient_of]
+
+    used = {tensor.stage for tensor in walks.walk([output], sources)}
+    for tensor in made:
+        if tensor.stage not in used:
+            raise GradientError(
+                f"{output.name!r} is not computed from {tensor.stage}, so its gradient could only be zeros. Each "
+                "expression, even a slice, makes a new tensor: give it a name, and use that name in both places."
+            )
 
 
 def _of_their_own(tensors: Iterable[graph.Tensor], since: int) -> list[graph.Tensor]:
@@ -173,12 +200,18 @@ def custom_gradient(fn: Callable[..., Any], rule: Callable[..., Any]) -> Callabl
 
     @functools.wraps(fn)
     def with_rule(*args: Any, **options: Any) -> Any:
-        inputs = [Tensor(as_node(a)) if _is_tensor(a) else a for a in args]
-        deps = [a.node if isinstance(a, Tensor) else None for a in inputs]
+        deps = [as_node(a) if _is_tensor(a) else None for a in args]
         start = graph.next_serial()
-        # Copies tell an argument from the same tensor captured.
+        # Copies tell an argument from the same tensor captured, or passed twice.
         own = [dep and _copy(dep) for dep in deps]
-        result = fn(*(Tensor(mine) if mine else a for mine, a in zip(own, inputs, strict=True)), **options)
+        # The rule may run long after the trace, when a framework first asks for a gradient.
+        context = tracing.current()
+        context = replace(context, shares_arguments=False, arguments=context.arguments.union(filter(None, own)))
+
+        def inputs() -> list[Any]:
+            return [Tensor(mine).copy() if mine else a for mine, a in zip(own, args, strict=True)]
+
+        result = fn(*inputs(), **options)
         many = isinstance(result, tuple | list)
         results = [as_node(value) for value in (result if many else [result])]
 
@@ -187,7 +220,8 @@ def custom_gradient(fn: Callable[..., Any], rule: Callable[..., Any]) -> Callabl
 
         def apply(heads: Sequence[graph.Tensor | None]) -> list[graph.Tensor | None]:
             full = [head or _zeros(t) for head, t in zip(heads, attached.outputs, strict=True)]
-            return _checked_adjoints(rule(pack(attached.outputs), inputs, pack(full)), deps, name)
+            with tracing.entered(context):
+                return _checked_adjoints(rule(pack(attached.outputs), inputs(), pack(full)), deps, name)
 
         def inner_inputs(tensor: graph.Tensor) -> Sequence[graph.Tensor]:
             stage = tensor.stage

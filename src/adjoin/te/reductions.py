@@ -7,27 +7,30 @@ from typing import Any
 
 from adjoin.errors import TraceError
 from adjoin.ir import logic, printer
-from adjoin.language.reduction import Axis, reduce_builtin
+from adjoin.language.reduction import Axis, reduce_builtin, total
 from adjoin.language.scalar import Expr, condition
 from adjoin.language.tensor import Tensor, broadcast, operate
 
 
-def _reduce(kind: str, expr: Any, axis: Any, where: Any) -> Expr:
+def _element(kind: str, expr: Any) -> Any:
     if isinstance(expr, Tensor) and expr.ndim:
         raise TraceError(
             f"te.{kind} reduces an element such as {printer.plain(expr.name)}[k], but got {expr}. Use topi.{kind}."
         )
-    return reduce_builtin(kind, expr, axis, where)
+    return expr
 
 
-def sum(expr: Any, axis: Any = None, where: Any = None) -> Expr:
-    """The sum of `expr` over one reduction axis or a list of them, counting only points where `where` holds."""
-    return _reduce("sum", expr, axis, where)
+def sum(expr: Any, axis: Any = None, where: Any = None, dtype: Any = None) -> Expr:
+    """The sum of `expr` over one reduction axis or a list of them, counting only points where `where` holds.
+
+    It is taken in `dtype`. By default integers and bools widen to 64 bits.
+    """
+    return total("sum", _element("sum", expr), axis, where, dtype)
 
 
-def prod(expr: Any, axis: Any = None, where: Any = None) -> Expr:
+def prod(expr: Any, axis: Any = None, where: Any = None, dtype: Any = None) -> Expr:
     """The product of `expr`, with arguments as for `sum`."""
-    return _reduce("prod", expr, axis, where)
+    return total("prod", _element("prod", expr), axis, where, dtype)
 
 
 def _extreme(kind: str, expr: Any, others: tuple[Any, ...], axis: Any, where: Any) -> Any:
@@ -40,7 +43,7 @@ def _extreme(kind: str, expr: Any, others: tuple[Any, ...], axis: Any, where: An
         ):
             axis, others = given, ()
     if not others:
-        return _reduce(kind, expr, axis, where)
+        return reduce_builtin(kind, _element(kind, expr), axis, where)
     if axis is not None or where is not None:
         raise TraceError(f"te.{kind} got several values and also axis= or where=. Give one value to reduce.")
     return functools.reduce(functools.partial(operate, kind), others, expr)

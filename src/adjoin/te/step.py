@@ -13,7 +13,7 @@ from adjoin.ir.expr import Expr
 from adjoin.ir.graph import Input, State
 from adjoin.language import nesting, sizes
 from adjoin.language.functions import cast
-from adjoin.language.nesting import Path
+from adjoin.language.nesting import Path, leaves
 from adjoin.language.tensor import Tensor, as_node
 
 Node = graph.Tensor
@@ -32,12 +32,6 @@ class Step:
     ys: list[Node]
 
 
-def leaves(value: Any, name: str) -> dict[Path, Any]:
-    found: dict[Path, Any] = {}
-    nesting.map_leaves(lambda leaf, path: leaf is None or found.setdefault(path, leaf), value, (name,))
-    return found
-
-
 def filled(template: Any, values: dict[Path, Any], name: str = "carry") -> Any:
     return nesting.map_leaves(lambda _, path: values.get(path), template, (name,))
 
@@ -48,12 +42,11 @@ def _placeholder(path: Path, shape: tuple[Expr, ...], dtype: DType) -> Node:
 
 def trace(step: Callable[[Any, Any], Any], init: Any, xs: Any, sequences: dict[Path, Node]) -> Step:
     slices = {path: _placeholder(path, x.shape[1:], x.dtype) for path, x in sequences.items()}
-    x = filled(xs, {path: Tensor(node) for path, node in slices.items()}, "xs")
     given = leaves(init, "carry")
     inits = [as_node(value) for value in given.values()]
     while True:
         carries = {path: _placeholder(path, node.shape, node.dtype) for path, node in zip(given, inits, strict=True)}
-        result = step(filled(init, {path: Tensor(node) for path, node in carries.items()}), x)
+        result = _run(step, init, carries, xs, slices)
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise TraceError(
                 f"the step of adjoin.scan returned {result!r:.80}. Return a pair (carry, y); y may be None."
@@ -69,6 +62,16 @@ def trace(step: Callable[[Any, Any], Any], init: Any, xs: Any, sequences: dict[P
     ys = [as_node(y) for y in leaves(result[1], "y").values()]
     sliced = dict(zip(slices.values(), sequences.values(), strict=True))
     return Step(list(given), inits, list(carries.values()), nodes, sliced, result[1], ys)
+
+
+def _run(
+    step: Callable[[Any, Any], Any], init: Any, carries: dict[Path, Node], xs: Any, slices: dict[Path, Node]
+) -> Any:
+    def once() -> Any:
+        carry = filled(init, {path: Tensor(node).copy() for path, node in carries.items()})
+        return step(carry, filled(xs, {path: Tensor(node).copy() for path, node in slices.items()}, "xs"))
+
+    return once()
 
 
 def _matched(carries: dict[Path, Node], returned: dict[Path, Any]) -> list[Any]:

@@ -12,12 +12,12 @@ from adjoin.ir.expr import Expr, Load
 from adjoin.ir.graph import Rule, State, Update
 from adjoin.ir.limits import LARGEST_SIZE
 from adjoin.language import callbacks, nesting, sizes, stages
-from adjoin.language.nesting import Path
+from adjoin.language.nesting import Path, leaves
 from adjoin.language.scalar import is_integer
 from adjoin.language.tensor import Tensor, as_node
 from adjoin.te.gradients import ruled
 from adjoin.te.scans import check_steps
-from adjoin.te.step import Node, Step, filled, leaves, trace
+from adjoin.te.step import Node, Step, filled, trace
 
 
 def scan(

@@ -10,7 +10,8 @@ import numpy as np
 from adjoin.errors import DTypeError
 from adjoin.ir import build, dtypes, graph
 from adjoin.ir import expr as ir
-from adjoin.language import sizes, stages
+from adjoin.language import nesting, sizes, stages, tracing
+from adjoin.language.operators import Operators
 from adjoin.language.scalar import Expr, check_integer, is_integer, of_index, scalar
 from adjoin.language.tensor import Tensor, as_node
 
@@ -32,11 +33,11 @@ def placeholder(shape: Any, dtype: Any = "float32", name: str = "placeholder") -
 def const(value: Any, dtype: Any = None) -> Any:
     """A number as an expression, weak unless `dtype` is given; or a copy of an array or a list as a tensor."""
     element = None if dtype is None else dtypes.parse(dtype)
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple) and not nesting.holds(value, Operators):
         made: Any = Tensor(stages.literal(value, element))
-        element = element or (dtypes.FLOAT32 if made.node.dtype.is_float else None)
+        element = element or (tracing.default_float() if made.node.dtype.is_float else None)
     else:
-        made = Tensor(as_node(value)) if isinstance(value, np.ndarray | Tensor) else scalar(value)
+        made = Tensor(as_node(value)).copy() if isinstance(value, np.ndarray | Tensor | list | tuple) else scalar(value)
     if element and element.is_integer and is_integer(value):
         check_integer(value, element)
     return made if element is None else made.astype(element)
@@ -64,10 +65,15 @@ def compute(shape: Any, fcompute: Callable[..., Any], name: str = "compute", tag
 
 
 def scatter(
-    shape: Any, values: Any, index_fn: Callable[..., Any], combine: str = "sum", name: str = "scatter"
+    shape: Any,
+    values: Any,
+    index_fn: Callable[..., Any],
+    combine: str = "sum",
+    name: str = "scatter",
+    dtype: Any = None,
 ) -> Tensor:
     """The tensor in which `out[index_fn(*i)]` combines `values[i]`, by "sum", "max" or "min".
 
-    An element that nothing reaches is 0.
+    An element that nothing reaches is 0. The result has `dtype`; by default a sum of integers widens to 64 bits.
     """
-    return Tensor(stages.scatter(str(name), sizes.shape(shape, repr(name)), as_node(values), index_fn, combine))
+    return Tensor(stages.scatter(str(name), sizes.shape(shape, repr(name)), as_node(values), index_fn, combine, dtype))

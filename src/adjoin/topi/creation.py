@@ -9,7 +9,7 @@ from adjoin import te
 from adjoin.errors import ArgumentError
 from adjoin.ir import dtypes, graph, index
 from adjoin.ir.expr import Const
-from adjoin.language import sizes, stages
+from adjoin.language import sizes, stages, tracing
 from adjoin.language.scalar import Expr, of_index, scalar
 from adjoin.language.tensor import Tensor, as_node
 
@@ -45,8 +45,12 @@ def _exact(value: Any) -> Expr:
     return scalar(number.value) if isinstance(number.node, Const) and number.element.is_integer else number
 
 
-def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = "float32") -> Tensor:
-    """`start`, `start + step`, … up to but not including `stop`. With one argument, from 0 up to it."""
+def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
+    """`start`, `start + step`, … up to but not including `stop`. With one argument, from 0 up to it.
+
+    With no `dtype` it has the default float dtype.
+    """
+    dtype = tracing.default_float() if dtype is None else dtype
     first, last, stride = map(_exact, (0, start, step) if stop is None else (start, stop, step))
     distance = (last - first).node
     if not isinstance(stride.node, Const) or not 0 < abs(stride.node.value) < math.inf:

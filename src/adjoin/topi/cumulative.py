@@ -11,6 +11,7 @@ import numpy as np
 from adjoin.errors import ArgumentError
 from adjoin.ir import dtypes
 from adjoin.language import sizes
+from adjoin.language.reduction import total_dtype
 from adjoin.language.tensor import Tensor, as_node
 from adjoin.te.stepping import scan
 from adjoin.topi import creation, layout
@@ -19,12 +20,11 @@ from adjoin.topi import creation, layout
 def cumsum(data: Any, axis: int | None = None, dtype: Any = None, exclusive: bool | None = None) -> Tensor:
     """The running sum along an axis; with no axis, that of the flattened `data`.
 
-    With `exclusive`, an element is left out of its own sum, so the first is 0. The result has `dtype`, by default
-    that of `data`, or int64 for bools. Half precision adds in float32, and each result is rounded once.
+    With `exclusive`, an element is left out of its own sum, so the first is 0. The result has `dtype`; by default
+    integers and bools widen to 64 bits. Half precision adds in float32, and each result is rounded once.
     """
     x = Tensor(as_node(data))
-    default = dtypes.INT64 if x.node.dtype is dtypes.BOOL else x.node.dtype
-    result = default if dtype is None else dtypes.parse(dtype)
+    result = total_dtype(x.node.dtype, dtype)
     is_exclusive = _flag(exclusive, "cumsum")
     # Adding to -0.0 changes no value, not even -0.0.
     first = -0.0 if result.is_float and not is_exclusive else 0
@@ -34,11 +34,11 @@ def cumsum(data: Any, axis: int | None = None, dtype: Any = None, exclusive: boo
 def cumprod(data: Any, axis: int | None = None, dtype: Any = None, exclusive: bool | None = None) -> Tensor:
     """The running product along an axis; with no axis, that of the flattened `data`.
 
-    With `exclusive`, an element is left out of its own product, so the first is 1. The result has `dtype`, by
-    default that of `data`. Half precision multiplies in float32, and each result is rounded once.
+    With `exclusive`, an element is left out of its own product, so the first is 1. The result has `dtype`; by
+    default integers and bools widen to 64 bits. Half precision multiplies in float32, and each result is rounded once.
     """
     x = Tensor(as_node(data))
-    result = x.node.dtype if dtype is None else dtypes.parse(dtype)
+    result = total_dtype(x.node.dtype, dtype)
     combine = operator.and_ if result is dtypes.BOOL else operator.mul
     return _running(combine, 1, x, axis, result, _flag(exclusive, "cumprod"))
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from adjoin.errors import ArgumentError, DTypeError, ShapeError
 from adjoin.ir import build, dtypes, graph, index, logic, poly, printer
-from adjoin.ir.expr import Expr
-from adjoin.language import indexing, sizes, stages
-from adjoin.language.tensor import Tensor, as_node
+from adjoin.ir.expr import TRUE, Expr
+from adjoin.language import indexing, sizes, stages, tracing
+from adjoin.language.tensor import Tensor, as_node, view
 
 
 def _with(items: Sequence[Any], at: int, *replacement: Any) -> tuple[Any, ...]:
@@ -41,7 +41,7 @@ def reshape(a: Any, newshape: Any) -> Tensor:
         position = [index.ZERO if extent is index.ONE else at for at, extent in zip(i, shape, strict=True)]
         return x(*index.unflatten(index.flatten(position, shape), x.shape))
 
-    return Tensor(graph.tabulate("reshape", shape, element))
+    return view(a, graph.tabulate("reshape", shape, element))
 
 
 def transpose(a: Any, axes: Sequence[int] | None = None) -> Tensor:
@@ -52,7 +52,7 @@ def transpose(a: Any, axes: Sequence[int] | None = None) -> Tensor:
     if len(order) != rank:
         raise ShapeError(f"the axes {axes!r} do not fit {sizes.describe(x)}. List each of its axes once.")
     shape = [x.shape[at] for at in order]
-    return Tensor(graph.tabulate("transpose", shape, lambda *i: x(*(i[order.index(at)] for at in range(rank)))))
+    return view(a, graph.tabulate("transpose", shape, lambda *i: x(*(i[order.index(at)] for at in range(rank)))))
 
 
 def expand_dims(a: Any, axis: int, num_newaxis: int = 1) -> Tensor:
@@ -62,17 +62,24 @@ def expand_dims(a: Any, axis: int, num_newaxis: int = 1) -> Tensor:
     if not isinstance(num_newaxis, int | np.integer) or num_newaxis < 0:
         raise ArgumentError(f"cannot add {num_newaxis!r} axes to {sizes.describe(x)}. Give a count of 0 or more.")
     sizes.check_rank(len(x.shape) + int(num_newaxis), f"the expansion of {x.name!r}")
-    return Tensor(indexing.sliced(x, [slice(None)] * at + [None] * num_newaxis))
+    return view(a, indexing.sliced(x, [slice(None)] * at + [None] * num_newaxis))
 
 
 def squeeze(a: Any, axis: Any = None) -> Tensor:
     """`a` without the given axes, which have size 1; by default, without all such axes."""
     x = as_node(a)
     named = sizes.axes(axis, len(x.shape), sizes.describe(x))
-    dropped = [at for at in named if sizes.is_one(x.shape[at])]
-    if axis is not None and dropped != named:
+    if axis is None:
+        named = [at for at in named if _is_squeezed(x, at)]
+    elif not all(sizes.is_one(x.shape[at]) for at in named):
         raise ShapeError(f"cannot squeeze axis {axis!r} of {sizes.describe(x)}. Name only axes of size 1.")
-    return Tensor(indexing.sliced(x, [0 if at in dropped else slice(None) for at in range(len(x.shape))]))
+    return view(a, indexing.sliced(x, [0 if at in named else slice(None) for at in range(len(x.shape))]))
+
+
+def _is_squeezed(x: graph.Tensor, at: int) -> bool:
+    is_one = logic.equal(x.shape[at], 1)
+    # Outside a jitted function the rank cannot wait for the call, and TVM's rule holds: a symbolic axis stays.
+    return is_one is TRUE or bool(tracing.decide(is_one))
 
 
 def broadcast_to(data: Any, shape: Any) -> Tensor:
@@ -84,14 +91,14 @@ def broadcast_to(data: Any, shape: Any) -> Tensor:
             f"cannot broadcast {sizes.describe(x)} to {printer.show_shape(full)}. "
             "Counting from the last axis, each of its sizes must be 1 or the new one. Reshape or expand_dims it."
         )
-    return Tensor(graph.tabulate("broadcast_to", full, lambda *i: x(*sizes.broadcast_indices(x.shape, i, full))))
+    return view(data, graph.tabulate("broadcast_to", full, lambda *i: x(*sizes.broadcast_indices(x.shape, i, full))))
 
 
 def flip(a: Any, axis: Any = 0) -> Tensor:
     """`a` with the given axis, or axes, reversed."""
     x = as_node(a)
     flipped = sizes.axes(axis, len(x.shape), sizes.describe(x))
-    return Tensor(indexing.sliced(x, [slice(None, None, -1 if at in flipped else 1) for at in range(len(x.shape))]))
+    return view(a, indexing.sliced(x, [slice(None, None, -1 if at in flipped else 1) for at in range(len(x.shape))]))
 
 
 def _operands(tensors: Any, what: str) -> list[graph.Tensor]:
@@ -124,7 +131,9 @@ def concatenate(a_tuple: Sequence[Any], axis: int = 0) -> Tensor:
 
 
 def stack(tensors: Sequence[Any], axis: int = 0) -> Tensor:
-    """Tensors of one shape joined along a new axis."""
+    """Tensors of one shape joined along a new axis. A list among them is stacked first."""
+    if isinstance(tensors, tuple | list):
+        tensors = [stack(item) if isinstance(item, tuple | list) else item for item in tensors]
     parts = _operands(tensors, "stack")
     for part in parts:
         if not sizes.shapes_agree(part.shape, parts[0].shape):
@@ -141,7 +150,7 @@ def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
     if isinstance(indices_or_sections, tuple | list | range):
         graph.check_count(len(indices_or_sections) + 1, f"the split of {x.name!r}")
         cuts = itertools.pairwise([None, *indices_or_sections, None])
-        return [Tensor(indexing.sliced(x, [*[slice(None)] * at, slice(start, stop)])) for start, stop in cuts]
+        return [view(ary, indexing.sliced(x, [*[slice(None)] * at, slice(start, stop)])) for start, stop in cuts]
     count = index.static(sizes.size(indices_or_sections, f"the split of {x.name!r}"))
     length = index.floordiv(x.shape[at], count or 1)
     if not count or not sizes.agree(index.mul(length, count), x.shape[at]):
@@ -153,7 +162,7 @@ def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
 
     def part(start: Expr) -> Tensor:
         shape = _with(x.shape, at, length)
-        return Tensor(graph.tabulate("split", shape, lambda *i: x(*_with(i, at, index.add(i[at], start)))))
+        return view(ary, graph.tabulate("split", shape, lambda *i: x(*_with(i, at, index.add(i[at], start)))))
 
     return [part(index.mul(length, number)) for number in range(count)]
 

@@ -6,9 +6,9 @@ import math
 from typing import Any
 
 from adjoin import te
-from adjoin.ir.dtypes import FLOAT32, DType
-from adjoin.language import sizes
-from adjoin.language.scalar import Expr
+from adjoin.ir.dtypes import DType
+from adjoin.language import sizes, tracing
+from adjoin.language.scalar import Expr, as_float
 from adjoin.language.tensor import Tensor, as_node, broadcast
 from adjoin.topi import layout, reductions
 
@@ -18,18 +18,14 @@ def _softplus(x: Expr) -> Any:
     return te.if_then_else(x > 0, x, 0) + te.log1p(te.exp(te.if_then_else(x > 0, -x, x)))
 
 
-def _real(x: Expr) -> Expr:
-    return x if x.element.is_float else x.astype(FLOAT32)
-
-
 def softplus(x: Any) -> Any:
     """`log(1 + exp(x))`."""
-    return broadcast("softplus", lambda x: _softplus(_real(x)), [x])
+    return broadcast("softplus", lambda x: _softplus(as_float(x)), [x])
 
 
 def log_sigmoid(x: Any) -> Any:
     """`log(sigmoid(x))`."""
-    return broadcast("log_sigmoid", lambda x: -_softplus(-_real(x)), [x])
+    return broadcast("log_sigmoid", lambda x: -_softplus(-as_float(x)), [x])
 
 
 def logaddexp(lhs: Any, rhs: Any) -> Any:
@@ -37,7 +33,7 @@ def logaddexp(lhs: Any, rhs: Any) -> Any:
 
     def formula(a: Expr, b: Expr) -> Any:
         high, low = te.if_then_else(a > b, a, b), te.if_then_else(a > b, b, a)
-        high, low = _real(high), _real(low)
+        high, low = as_float(high), as_float(low)
         total = high + te.log1p(te.exp(te.if_then_else(low == math.inf, 0, low - high)))
         return te.if_then_else((high == -math.inf) & (low == -math.inf), -math.inf, total)
 
@@ -47,7 +43,7 @@ def logaddexp(lhs: Any, rhs: Any) -> Any:
 def _widened(x: Any) -> tuple[Tensor, DType]:
     """`x` in the dtype to compute in, and the dtype to round the result to."""
     tensor = Tensor(as_node(x))
-    dtype = tensor.node.dtype if tensor.node.dtype.is_float else FLOAT32
+    dtype = tensor.node.dtype if tensor.node.dtype.is_float else tracing.default_float()
     return tensor.astype(dtype.arithmetic), dtype
 
 

@@ -54,7 +54,7 @@ def contract(
     element = result if result.arithmetic is working else working
     value = functools.reduce(operator.mul, (Expr(build.cast(read, working), element) for read in reads))
     if summed:
-        value = te.sum(value, axis=[Axis(var, is_reduction=True) for var in summed])
+        value = te.sum(value, axis=[Axis(var, is_reduction=True) for var in summed], dtype=element)
     return stages.converted(stages.define(name, tuple(axes), [value]).outputs[0], result)
 
 

@@ -12,8 +12,8 @@ from adjoin.errors import ShapeError
 from adjoin.ir import graph, index
 from adjoin.ir.expr import Var
 from adjoin.language import sizes, stages
-from adjoin.language.reduction import Axis, reduce_builtin, reduce_custom
-from adjoin.language.scalar import Expr, of_index
+from adjoin.language.reduction import Axis, reduce_builtin, reduce_custom, total
+from adjoin.language.scalar import Expr, as_float, of_index
 from adjoin.language.tensor import Tensor, as_node
 
 
@@ -28,14 +28,14 @@ def reduced(name: str, data: Any, axis: Any, keepdims: bool, formula: Callable[[
     return Tensor(stages.define(name, axes, [value]).outputs[0])
 
 
-def sum(data: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
-    """The sum. It keeps the dtype, but a sum of bools is int64."""
-    return reduced("sum", data, axis, keepdims, functools.partial(reduce_builtin, "sum"))
+def sum(data: Any, axis: Any = None, keepdims: bool = False, dtype: Any = None) -> Tensor:
+    """The sum, taken in `dtype`. By default integers and bools widen to 64 bits."""
+    return reduced("sum", data, axis, keepdims, functools.partial(total, "sum", dtype=dtype))
 
 
-def prod(data: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
-    """The product."""
-    return reduced("prod", data, axis, keepdims, functools.partial(reduce_builtin, "prod"))
+def prod(data: Any, axis: Any = None, keepdims: bool = False, dtype: Any = None) -> Tensor:
+    """The product, taken in `dtype`. By default integers and bools widen to 64 bits."""
+    return reduced("prod", data, axis, keepdims, functools.partial(total, "prod", dtype=dtype))
 
 
 def max(data: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
@@ -59,11 +59,11 @@ def any(data: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
 
 
 def mean(data: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
-    """The mean. That of integers is float32; that of half precision is rounded once."""
+    """The mean. That of integers has the default float dtype; that of half precision is rounded once."""
 
     def formula(x: Expr, axes: list[Axis]) -> Expr:
         count = of_index(index.mul(*graph.extents(one.var for one in axes)))
-        quotient: Expr = reduce_builtin("sum", x if x.element.is_float else x.astype("float32"), axes) / count
+        quotient: Expr = reduce_builtin("sum", as_float(x), axes) / count
         return quotient
 
     return reduced("mean", data, axis, keepdims, formula)

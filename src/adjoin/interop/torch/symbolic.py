@@ -51,8 +51,8 @@ def sizes_of(traced: Operator, tensors: Sequence[torch.Tensor]) -> dict[Var, Any
     for placeholder, tensor in zip(traced.inputs, tensors, strict=True):
         for extent, size in zip(placeholder.shape, tensor.shape, strict=True):
             _guard(size == (found.setdefault(extent, size) if isinstance(extent, Var) else evaluate([extent], {})[0]))
-    for gap in evaluate(traced.assumed, found):
-        _guard(gap == 0)
+    for condition in evaluate(traced.assumed, found):
+        _guard(condition)
     return {var: found[var] for var in traced.program.request.sizes}
 
 

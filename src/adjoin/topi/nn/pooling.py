@@ -10,7 +10,7 @@ from adjoin.ir import expr as ir
 from adjoin.ir import index
 from adjoin.language import stages
 from adjoin.language.reduction import Axis
-from adjoin.language.scalar import Expr, of_index
+from adjoin.language.scalar import Expr, as_float, of_index
 from adjoin.language.tensor import Tensor, as_node
 from adjoin.topi.nn import windows
 from adjoin.topi.nn.padding import inside
@@ -55,7 +55,7 @@ def pool2d(
         value = te.max(element, **over)
     else:
         count = index.mul(*(_count(slide, axes[a], count_include_pad) for a, slide in slides.items()))
-        value = te.sum(element if x.dtype.is_float else element.astype("float32"), **over) / of_index(count)
+        value = te.sum(as_float(element), **over) / of_index(count)
     return Tensor(stages.define(f"{pool_type}_pool", tuple(axes.values()), [value]).outputs[0])
 
 

@@ -1,0 +1,122 @@
+"""The arguments of one call of a jitted function, and how the function is run on stand-ins for them."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from adjoin.calling import frameworks, statics
+from adjoin.errors import TraceError
+from adjoin.language import nesting, overwrites
+from adjoin.language.nesting import Path
+from adjoin.language.operators import Operators
+from adjoin.language.tensor import Tensor, as_node, is_array
+
+Named = Sequence[tuple[str, Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class Leaf:
+    """An argument whose value is passed at run time."""
+
+    path: Path
+    array: Any
+    shape: tuple[int, ...]
+    dtype: str
+    is_weak: bool = False
+
+
+class Arguments:
+    """One call's arguments, divided into what is passed at run time and a key for the rest."""
+
+    def __init__(self, named: Named, positional: int, static: set[str]) -> None:
+        self.named, self.positional, self.static = named, positional, static
+        self.leaves: list[Leaf] = []
+        self.kinds: dict[str, Path] = {}  # the first array of each framework
+        self._settled: dict[Path, Any] = {}  # the value of each of a framework's symbols that must be static
+        self.key = positional, *[(name, nesting.describe(self._describe, value, (name,))) for name, value in named]
+        if self._settled:
+            self.named = _with(named, self._settled)
+        if len(self.kinds) > 1:
+            kinds = (f"{nesting.show(path)!r} is {frameworks.NAMES[kind]}'s" for kind, path in self.kinds.items())
+            raise TraceError(f"the arrays are of different kinds: {' and '.join(kinds)}. Convert them to one kind.")
+        self.framework = next(iter(self.kinds), "numpy")
+
+    def _describe(self, value: Any, path: Path) -> object:
+        if path[0] not in self.static:
+            if isinstance(value, float):
+                self.leaves.append(Leaf(path, np.asarray(value), (), "float64", is_weak=True))
+                return float
+            is_scalar = isinstance(value, np.generic) and value.dtype.kind not in "biuUS"
+            if is_scalar or is_array(value):
+                self.leaves.append(Leaf(path, np.asarray(value), value.shape, value.dtype.name))
+                if not is_scalar:
+                    self.kinds.setdefault("numpy", path)
+                return np.ndarray
+            if framework := frameworks.framework_of(value):
+                shape, dtype = frameworks.adapter(framework).describe(value, nesting.show(path))
+                self.leaves.append(Leaf(path, value, shape, dtype))
+                self.kinds.setdefault(framework, path)
+                return np.ndarray
+        if kind := frameworks.symbol_kind(value):
+            if kind is float and path[0] not in self.static:
+                self.leaves.append(Leaf(path, value, (), "float64", is_weak=True))
+                return float
+            value = self._settled[path] = kind(value)
+        return statics.key(value, path)
+
+    def check(self, signature: inspect.Signature) -> None:
+        try:
+            signature.bind(*self.named[: self.positional], **dict(self.named[self.positional :]))
+        except TypeError as error:
+            raise TraceError(f"the call does not fit the function: {error}. Pass {signature}.") from None
+
+    def call(self, fn: Callable[..., Any], stand_ins: Sequence[Any]) -> Any:
+        replaced = {leaf.path: value for leaf, value in zip(self.leaves, stand_ins, strict=True)}
+        return run(fn, self.named, self.positional, replaced)
+
+    def fixed(self) -> dict[str, Any]:
+        """The values that are not passed at run time, by name."""
+        passed = {leaf.path for leaf in self.leaves}
+        found = (item for name, value in self.named for item in nesting.leaves(value, name).items())
+        return {nesting.show(path): leaf for path, leaf in found if path not in passed}
+
+
+def _with(named: Named, replaced: Mapping[Path, Any]) -> Named:
+    return [
+        (name, nesting.map_leaves(lambda leaf, path: replaced.get(path, leaf), value, (name,))) for name, value in named
+    ]
+
+
+def run(fn: Callable[..., Any], named: Named, positional: int, stand_ins: Mapping[Path, Any]) -> Any:
+    """Call `fn` on copies of the caller's containers. A change that the caller would never see is refused."""
+    tensors = {path: overwrites.as_argument(t) for path, t in stand_ins.items() if isinstance(t, Tensor)}
+    named = _with(named, stand_ins)
+    before = [(path, box, _contents(box)) for name, value in named for path, box in _containers(value, (name,))]
+    result = fn(*(value for _, value in named[:positional]), **dict(named[positional:]))
+    for path, box, contents in before:
+        if list(map(id, _contents(box))) != list(map(id, contents)):
+            name, kind = nesting.show(path), type(box).__name__
+            raise TraceError(
+                f"the function changes its argument {name!r}, a {kind}, but the caller's {kind} would not change. "
+                f"Work on a copy, such as {kind}({name}), and return it."
+            )
+    if any(tensor.overwritten for tensor in tensors.values()):
+        outputs = [as_node(leaf) for leaf in nesting.leaves(result, "result").values() if isinstance(leaf, Operators)]
+        overwrites.check_used({nesting.show(path): tensor for path, tensor in tensors.items()}, outputs)
+    return result
+
+
+def _containers(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
+    if nesting.is_container(value):
+        yield path, value
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _containers(item, (*path, key))
+
+
+def _contents(box: Any) -> list[Any]:
+    return [*box, *box.values()] if isinstance(box, dict) else list(box)

@@ -1,0 +1,89 @@
+"""What the language knows of the jitted function that is being traced."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from adjoin.ir import graph, logic
+from adjoin.ir.dtypes import FLOAT32, FLOAT64, DType
+from adjoin.ir.expr import TRUE, Const, Expr, Var
+from adjoin.ir.rewrite import substitute
+
+
+@dataclass
+class Assumptions:
+    """The sizes of the traced call, and the conditions on them that the trace relies on.
+
+    A call that breaks a condition is traced again, so it gets whatever Python would do with its sizes.
+    """
+
+    sizes: Mapping[Var, Expr]
+    are_named: bool  # by the user, so two names are two sizes even in a call where they are equal
+    conditions: dict[Expr, None] = field(default_factory=dict)
+    equal: list[tuple[Expr, Expr]] = field(default_factory=list)
+    is_closed: bool = False  # a gradient rule may run after the trace, when no condition can be added
+
+    def evaluate(self, condition: Expr) -> bool | None:
+        """None unless the sizes settle it."""
+        if condition.reads or not condition.free <= self.sizes.keys():
+            return None
+        value = substitute(condition, self.sizes)
+        return bool(value.value) if isinstance(value, Const) else None
+
+    def assume(self, condition: Expr) -> bool:
+        """Rely on `condition`, if it holds in this call."""
+        if not self.is_closed and condition is not TRUE and self.evaluate(condition):
+            self.conditions[condition] = None
+        return condition is TRUE or condition in self.conditions
+
+
+@dataclass(frozen=True)
+class Context:
+    default_float: DType = FLOAT32
+    float_of_integers: DType = FLOAT32  # the default float of a function that is given no float array
+    assumptions: Assumptions | None = None
+    is_jitted: bool = False
+    first_serial: float = math.inf  # of the stages that the trace has made
+    arguments: frozenset[graph.Tensor] = frozenset()  # stages that stand for the arguments of a nested call
+    shares_arguments: bool = False  # whether a nested call is running on its caller's own tensors
+
+
+class NeedsOwnArguments(BaseException):
+    """A gradient is asked for in a nested call that shares its arguments. The call starts again with its own."""
+
+
+_OUTSIDE = Context()
+_context: ContextVar[Context] = ContextVar("tracing", default=_OUTSIDE)
+current = _context.get
+
+
+@contextlib.contextmanager
+def entered(context: Context) -> Iterator[None]:
+    token = _context.set(context)
+    try:
+        yield
+    finally:
+        _context.reset(token)
+
+
+def decide(condition: Expr) -> bool | None:
+    """Whether a condition on sizes holds in the traced call. The trace then relies on that. None for any other."""
+    assumptions = current().assumptions
+    if assumptions is None:
+        return None
+    return True if assumptions.assume(condition) else False if assumptions.assume(logic.negate(condition)) else None
+
+
+def default_float() -> DType:
+    """The dtype of a float that is made from numbers and integers alone."""
+    return current().default_float
+
+
+def default_float_for(arrays: Iterable[DType], float_of_integers: DType) -> DType:
+    """The default float of a function whose array arguments have these dtypes."""
+    floats = [dtype for dtype in arrays if dtype.is_float]
+    return FLOAT64 if FLOAT64 in floats else FLOAT32 if floats else float_of_integers
