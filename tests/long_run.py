@@ -94,7 +94,8 @@ def cut_down(case, outcome):
         return again.place == outcome.place
 
     lines = program_for(case.kind, case.seed).lines
-    if not case.kind.endswith("differences"):  # whose outputs must stay paired with its inputs
+    # The outputs of differences must stay paired with the inputs, and a failure of twins names its own line.
+    if not case.kind.endswith(("differences", "twins")):
         lines = shrunk(lines, still_fails)
     return "\n".join([f"{case.kind} {case.seed} on {machine_for(case.seed)}", *lines, reports[-1]])
 

@@ -13,6 +13,7 @@ from fences import guarded
 from processors import as_processor, can_run
 from random_programs import FAMILIES, FLOATS, differentiate, generate
 from random_schedules import REFUSED_WHEN_BUILT, random_schedule
+from random_twins import Twins
 
 import adjoin
 from adjoin import machine, reference, te
@@ -231,7 +232,14 @@ def check_on_gpu(program, seed, is_scheduled=False):
     return source
 
 
+def check_twins(twins, seed):
+    with host.use_machine(machine_for(seed)), guarded():
+        twins.check()
+
+
 def program_for(name, seed):
+    if name == "twins":
+        return Twins(seed)
     name = name.removeprefix("gpu-")
     family, _, kind = name.rpartition("-")
     smooth = kind == "differences" or (kind == "gradients" and seed % 3 == 0)
@@ -266,4 +274,4 @@ GPU_CHECKS = {
     for kind in CHECKS
     if not kind.endswith("differences")
 }
-CHECKS |= GPU_CHECKS
+CHECKS |= {"twins": check_twins, **GPU_CHECKS}

@@ -10,6 +10,7 @@ from random_checks import (
     assert_matches_reference,
     check_differences,
     check_schedule,
+    check_twins,
     check_values,
     machine_for,
     program_for,
@@ -53,6 +54,12 @@ def test_scans_and_contractions(kind, seed):
 def test_hand_schedules_match_the_reference_or_are_refused(seed):
     with shown("schedules", seed) as program:
         check_schedule(program, seed)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_dtypes_and_nested_calls_match_plain_numpy(seed):
+    with shown("twins", seed) as twins:
+        check_twins(twins, seed)
 
 
 def test_every_planning_rule_fires():
