@@ -84,6 +84,7 @@ OFFSETS = {
     "from the end": lambda s, b, n: n - 1 - s,
     "quotient": lambda s, b, n: (s * n) // 9,
     "remainder": lambda s, b, n: (s - b * 9) % n,
+    "mirror": lambda s, b, n: (n // 2 - 1 - s) % n,
     "bits": lambda s, b, n: (b << 9) | s,
     "offset": lambda s, b, n: s + 300,
 }

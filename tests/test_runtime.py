@@ -651,6 +651,12 @@ def test_info_shows_the_settings_in_force(cache_folder, monkeypatch, capsys):
     assert (rows["threads"], rows["cache folder"], rows["cache size"]) == ("5", str(cache_folder), "1 entry (36 bytes)")
 
 
+def test_the_command_works_where_the_package_is_not_installed(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "path", [])
+    assert cli.main(["cache", "clear"]) == 0
+    assert capsys.readouterr().out.startswith("Removed 0 entries")
+
+
 def test_a_bad_setting_is_a_message_and_not_a_traceback(monkeypatch, capsys):
     monkeypatch.setenv("ADJOIN_NUM_THREADS", "many")
     assert cli.main(["info"]) == 1

@@ -408,6 +408,12 @@ def test_a_result_that_no_memory_could_hold_is_named():
         adjoin.jit(jacobian)(np.zeros(20_000_000, np.float32))
 
 
+def test_the_reference_target_names_a_stage_that_no_memory_could_hold():
+    function = adjoin.jit(lambda x: topi.sum(x[:, None] * x, 0), target="reference")
+    with pytest.raises(adjoin.Error, match=r"evaluates 'mul' .* no memory"):
+        function(np.zeros(20_000_000, np.float32))
+
+
 def _run_where_no_thread_can_start():
     os.environ["ADJOIN_NUM_THREADS"] = "1024"
     x, function = np.ones(1 << 24, np.float32), adjoin.jit(lambda x: topi.sum(topi.abs(x)))

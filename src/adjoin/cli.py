@@ -6,7 +6,7 @@ import argparse
 import platform
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
+from importlib import metadata
 
 import llvmlite.binding as llvm
 
@@ -32,9 +32,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
+def _version(package: str) -> str:
+    """A package that is imported from a bare folder or an archive has no record of its version."""
+    return next((found.version for found in metadata.distributions(name=package)), "(not installed)")
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="adjoin", description="Adjoin, a tensor-expression compiler.")
-    parser.add_argument("--version", action="version", version=f"adjoin {version('adjoin')}")
+    parser.add_argument("--version", action="version", version=f"adjoin {_version('adjoin')}")
     commands = parser.add_subparsers(required=True)
     commands.add_parser("info", help="show the versions, processor, GPU and cache").set_defaults(run=_show_info)
     run = commands.add_parser("run", help="run a script that is written for TVM, AKG or TBE")
@@ -50,10 +55,10 @@ def _parser() -> argparse.ArgumentParser:
 def _show_info() -> None:
     machine = host.current_machine()
     rows = {
-        "adjoin": version("adjoin"),
+        "adjoin": _version("adjoin"),
         "python": platform.python_version(),
-        "numpy": version("numpy"),
-        "llvmlite": f"{version('llvmlite')} (LLVM {'.'.join(map(str, llvm.llvm_version_info))})",
+        "numpy": _version("numpy"),
+        "llvmlite": f"{_version('llvmlite')} (LLVM {'.'.join(map(str, llvm.llvm_version_info))})",
         "processor": f"{machine.cpu} ({machine.triple})",
         "vector width": f"{8 * machine.vector_bytes} bits",
         "threads": machine.threads,

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from adjoin.errors import OutOfMemoryError
 from adjoin.ir import cycles, graph, index, operations
 from adjoin.ir.build import to_numpy
 from adjoin.ir.dtypes import FLOAT32
@@ -34,6 +35,10 @@ def run(outputs: Sequence[Tensor], arrays: Mapping[Source, Any], sizes: Mapping[
                     interpreter.arrays.update(interpreter.results(part[0]))
     except _Failed as failure:
         return int(failure.args[0])
+    except MemoryError as error:
+        raise OutOfMemoryError(
+            f'the reference target evaluates {part[0]} in full, and has no memory for it. {error}. Use target="cpu".'
+        ) from None
     return [interpreter.arrays[tensor] for tensor in outputs]
 
 

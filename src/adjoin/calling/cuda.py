@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from adjoin import machine
 from adjoin.calling.gpu_kernels import GpuKernels
 from adjoin.calling.shapes import Sizes
+from adjoin.errors import OutOfMemoryError
 from adjoin.launches import Gemm
 from adjoin.machine import WIDE_BYTES, Machine
 from adjoin.runtime.cuda import devices
@@ -46,7 +47,7 @@ class Code:
         kernels = self._compile(_model(driver, aligned))
         work = kernels.work(sizes)
         if work.scratch_bytes >= 2**63:
-            raise MemoryError("the temporaries of this call need more than 2**63 bytes")
+            raise OutOfMemoryError("the temporaries of this call need more than 2**63 bytes")
         has_kernels = not all(isinstance(command, Gemm) for command in work.commands)
         return Commands(work, driver, driver.load(kernels.ptx, kernels.ir) if has_kernels else None)
 

@@ -131,10 +131,19 @@ class Expr(Operators):
         return printer.show(self.node)
 
 
+def _of_sizes(name: str) -> Any:
+    method = getattr(int, name)
+    return lambda *operands: type(operands[0])(value) if type(value := method(*operands)) is int else value
+
+
 class Size(int):
-    """A static size, which counts as a symbolic one does."""
+    """A static size, which counts as a symbolic one does. So does an integer that is computed from it."""
 
     __slots__ = ()
+    __add__, __sub__, __mul__, __neg__ = map(_of_sizes, ("__add__", "__sub__", "__mul__", "__neg__"))
+    __radd__, __rsub__, __rmul__ = map(_of_sizes, ("__radd__", "__rsub__", "__rmul__"))
+    __floordiv__, __mod__, __pow__ = map(_of_sizes, ("__floordiv__", "__mod__", "__pow__"))
+    __rfloordiv__, __rmod__ = map(_of_sizes, ("__rfloordiv__", "__rmod__"))
 
 
 class _ByName(type):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from cuda.bindings import driver as api
 from numpy.typing import NDArray
 
-from adjoin.errors import DeviceError
+from adjoin.errors import DeviceError, OutOfMemoryError
 from adjoin.launches import Gemm
 from adjoin.once import cached_property
 from adjoin.runtime.cuda.driver import DEFAULT_STREAM
@@ -127,7 +127,7 @@ def _call(function: Callable[..., tuple[Any, ...]], *arguments: Any) -> Any:
     """The bindings return a status, and then what the C function writes through its pointers."""
     returned = function(*arguments)
     if returned[0] == api.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
-        raise MemoryError(f"the GPU is out of memory, in {function.__name__}")
+        raise OutOfMemoryError(f"the GPU is out of memory, in {function.__name__}")
     if returned[0]:
         raise DeviceError(f"{function.__name__} failed with {returned[0].name}")
     return returned[-1]
