@@ -107,7 +107,7 @@ CALLS = [
     ("slope(F, R)", "like(F, R + 0 * i)"),
     ("slopes({'a': F, 'b': [F]})", "F - like(F, 2) * F"),
     ("twice_nested(F, F)", "F + F"),
-    ("grad(slope(F, F) * like(F, G), F)", "like(F, G)"),
+    ("grad(slope(F, F) * te.stop_gradient(like(F, G)), F)", "like(F, G)"),
     ("grad(product(F, F), F)", "F + F"),
     ("adjoin.scan(lambda c, row: (c, slope(row, row)), F[0], F)[1]", "F"),
     ("product(X, R)", "like(X, arithmetic(X) * like(arithmetic(X), R))"),

@@ -191,6 +191,17 @@ def test_an_integer_tensor_to_a_negative_constant_is_refused(exponent):
         te.placeholder((3,), "int32") ** exponent
 
 
-def test_a_high_power_of_a_symbolic_size_is_right_as_a_float(run):
-    got = run(lambda x: (x[:1] / x.shape[0] ** 4, x[:1] * (x.shape[0] ** 4 - 1)), np.ones(100_000), dynamic=True)
-    assert_allclose(got, [[1e-20], [1e20]], rtol=1e-15)
+def test_a_high_power_of_a_symbolic_size_is_right_as_a_float(target):
+    def powers(x):
+        [n] = x.shape
+        return x[0] / n**4, x[0] * (n * n * n * n - 1), n**4, topi.sum(te.compute(((n % 7) ** 3,), lambda i: 1))
+
+    function = adjoin.jit(powers, dynamic=True, target=target)
+    for n in (10, 100_000):
+        assert_allclose(function(np.ones(n)), [n**-4, float(n**4 - 1), float(n**4), (n % 7) ** 3], rtol=1e-15)
+
+
+def test_a_power_of_a_static_size_that_no_integer_holds_is_refused():
+    x = te.placeholder((100_000,))
+    with pytest.raises(DTypeError, match="Write it as a float"):
+        x / x.shape[0] ** 4

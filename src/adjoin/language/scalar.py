@@ -170,7 +170,7 @@ def scalar(value: Any) -> Expr:
             return value
         case bool() | np.bool_():
             return Expr(ir.TRUE if value else ir.FALSE)
-        case Size():
+        case Size() if INT64.lowest <= value <= INT64.highest:
             return of_index(index.of(int(value)))
         case int() | np.integer() if INT64.lowest <= value <= dtypes.UINT64.highest:
             fits = value <= INT64.highest
@@ -354,7 +354,7 @@ def _select(test: Expr, then: Expr, otherwise: Expr) -> Expr:
 def _power(base: Expr, exponent: Expr) -> Expr:
     dtype, weak = common_dtype([base, exponent])
     is_unit = isinstance(base.node, ir.Const) and abs(base.node.value) == 1
-    if weak and dtype is INT64 and not is_unit and not index.proves_le(0, exponent.node):
+    if weak and dtype is INT64 and not is_unit and _needs_a_float(base, exponent):
         return _power(Expr(_converted(base, FLOAT64), weak=True), exponent)
     if (power := _small_power(base, exponent, dtype, weak)) is None:
         power = _apply("pow", [base, exponent])
@@ -374,6 +374,14 @@ def _power(base: Expr, exponent: Expr) -> Expr:
     return Expr(required(holds, power.node, complaint), dtype, weak)
 
 
+def _needs_a_float(base: Expr, exponent: Expr) -> bool:
+    """Whether the exponent may be negative, or a size of the traced call is too large for its power to be an int64."""
+    if _is_high_power_of_size(base, exponent):
+        root = int(INT64.highest ** (1 / exponent.value)) - 1
+        return tracing.decide(logic.both(index.le(-root, base.node), index.le(base.node, root))) is False
+    return not index.proves_le(0, exponent.node)
+
+
 def _at_most(low: Any, high: Any) -> ir.Expr:
     a, b = scalar(low), scalar(high)
     return ir.TRUE if a.node.interval[1] <= b.node.interval[0] else apply("le", a, b).node
@@ -382,7 +390,7 @@ def _at_most(low: Any, high: Any) -> ir.Expr:
 def _power_fits(base: Expr, exponent: Expr, dtype: DType) -> ir.Expr:
     """The condition that a weak integer to this power is an integer that `dtype` holds."""
     is_square = exponent.node is index.of(2) and _cannot_overflow(index.mul(base.node, base.node))
-    if is_square or (exponent.node in map(index.of, (3, 4)) and _is_size(base)):
+    if is_square or _is_high_power_of_size(base, exponent):
         return ir.TRUE  # these are used in shapes, which memory bounds
     largest = int(max(map(abs, base.node.interval)))
     most = max(count for count in range(64) if largest**count <= dtype.highest)
@@ -393,8 +401,9 @@ def _power_fits(base: Expr, exponent: Expr, dtype: DType) -> ir.Expr:
     return logic.both(_at_most(0, exponent), fits)
 
 
-def _is_size(value: Expr) -> bool:
-    return bool(value.node.free) and not value.node.reads and not axes_in(value.node)
+def _is_high_power_of_size(base: Expr, exponent: Expr) -> bool:
+    is_size = bool(base.node.free) and not base.node.reads and not axes_in(base.node)
+    return is_size and exponent.weak and exponent.node in map(index.of, (3, 4))
 
 
 def _small_power(base: Expr, exponent: Expr, dtype: DType, weak: bool) -> Expr | None:
