@@ -140,8 +140,13 @@ def _refuse(name: str, value: Any, allowed: str) -> ArgumentError:
     return ArgumentError(f"{name!r} is {value!r:.80}. Give {allowed}.")
 
 
+def _is_known(value: Any, kind: Any) -> bool:
+    """A float argument of a jitted function passes for a float, but has no value yet."""
+    return isinstance(value, kind) and not isinstance(value, bool | Operators)
+
+
 def choice(name: str, value: Any, allowed: Sequence[str | int]) -> None:
-    if not isinstance(value, str | Real) or isinstance(value, bool) or value not in allowed:
+    if not _is_known(value, str | Real) or value not in allowed:
         raise _refuse(name, value, _alternatives([repr(one) for one in allowed]))
 
 
@@ -201,7 +206,7 @@ def held(name: str, value: float, of: Tensor) -> float:
 
 
 def number(name: str, value: Any, *, above: float = -math.inf, least: float = -math.inf) -> float:
-    real = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    real = float(value) if _is_known(value, Real) else math.nan
     if above < real < math.inf and least <= real:
         return real
     limit = f" above {above:g}" if above > -math.inf else f" of {least:g} or more" if least > -math.inf else ""

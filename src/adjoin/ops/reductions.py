@@ -83,4 +83,4 @@ def histogram_fixed_width_d(x: Any, range: Any, nbins: int, dtype: str = "int32"
         scale = te.if_then_else(te.max(abs(lo), abs(hi)) > 2.0**90, 2.0**-34, 1).astype(x.dtype)
         bins = (nbins * (x * scale - lo * scale) / (hi * scale - lo * scale)).astype("int32")
     bins = topi.clip(bins, 0, nbins - 1)
-    return te.scatter((nbins,), (x == x).astype(dtype), lambda *i: bins[i], name="histogram")
+    return te.scatter((nbins,), (x == x).astype(dtype), lambda *i: bins[i], name="histogram", dtype=dtype)
