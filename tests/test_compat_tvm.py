@@ -66,6 +66,31 @@ def test_indices_numbers_and_positions_are_int32(tvm, evaluate, rng):
     assert_array_equal(where, x.argmax(1))
 
 
+def test_a_python_integer_widens_a_narrow_one(tvm, evaluate, rng):
+    te, x = tvm.te, rng.integers(0, 256, 37).astype(np.uint8)
+
+    def program(x):
+        formulas = lambda i: x[i] * 3 // 4, lambda i: te.if_then_else(x[i] > 99, x[i], -1), lambda i: x[i] / 2 * 2
+        yield from (te.compute((37,), formula) for formula in formulas)
+        yield from (tvm.topi.add(x, 200), te.compute((37,), lambda i: x[i] + x[i] * te.const(2, "uint8")))
+
+    wide = x.astype(np.int32)
+    wants = wide * 3 // 4, np.where(x > 99, wide, -1), wide // 2 * 2, wide + 200, x * np.uint8(3)
+    for got, want in zip(evaluate(lambda x: list(program(x)), x), wants, strict=True):
+        assert_array_equal(got, want, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "int32"])
+def test_the_default_float_is_float32_even_in_a_jitted_function(tvm, dtype):
+    @adjoin.jit
+    def made(x):
+        n = x.astype("int32")
+        formulas = lambda i: 0.1, lambda i: n[i] * 0.1, lambda i: tvm.te.sqrt(i * 2.0)
+        return [*(tvm.te.compute((3,), f) for f in formulas), tvm.topi.multiply(n, 0.1), tvm.topi.arange(3)]
+
+    assert [y.dtype.name for y in made(np.ones(3, dtype))] == ["float32"] * 5
+
+
 def test_a_reducer_of_an_axis_is_int32_too(tvm, evaluate, rng):
     te, x = tvm.te, rng.standard_normal((3, 37), np.float32)
     argmax = te.comm_reducer(
@@ -147,6 +172,48 @@ def test_the_operators_that_differ_from_the_core(tvm, evaluate, rng):
     elu, leaky = np.where(x > 0, x, np.expm1(x)), np.where(x > 0, x, x / 4)
     for one, want in zip(got, [elu, leaky, x.reshape(3, 35), x[:, [0, 1, 4]], x, 3 * x, 1 / x], strict=True):
         assert_allclose(one, want, rtol=1e-6, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["int16", "uint8", "float16"])
+def test_clip_casts_its_limits_and_lets_the_lower_win(tvm, evaluate, dtype):
+    x, const = np.arange(11).astype(dtype), tvm.tir.const
+    limits = [(const(2, "int32"), const(7, "int64")), (2.0, 7.5), (const(2, "float32"), 7), (7, 2)]
+    results = evaluate(lambda x: [tvm.topi.clip(x, *pair) for pair in limits], x)
+    for got, (low, high) in zip(results, np.array([(2, 7), (2, 7.5), (2, 7), (7, 2)]).astype(dtype), strict=True):
+        assert_array_equal(got, np.maximum(np.minimum(x, high), low), strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "int32", "bool"])
+def test_totals_keep_their_dtype(tvm, evaluate, dtype, rng):
+    x, names = rng.integers(0, 200, (3, 37)).astype(dtype), ("sum", "prod", "cumsum", "cumprod")
+    results = evaluate(lambda x: [getattr(tvm.topi, name)(x, axis=1) for name in names], x)
+    for got, name in zip(results, names, strict=True):
+        assert_array_equal(got, getattr(np, name)(x, axis=1, dtype=dtype), strict=True)
+
+
+def test_a_total_in_a_formula_keeps_its_dtype_and_that_of_an_axis_is_int32(tvm, evaluate, rng):
+    te, x = tvm.te, rng.integers(0, 200, (3, 37)).astype(np.uint8)
+    k = te.reduce_axis((0, 37))
+
+    def totals(x):
+        formulas = lambda i: te.sum(x[i, k], axis=k), lambda i: te.prod(x[i, k], k), lambda i: te.sum(k, axis=k)
+        return [te.compute((3,), formula) for formula in formulas]
+
+    wants = x.sum(1, np.uint8), x.prod(1, np.uint8), np.int32([666] * 3)
+    for got, want in zip(evaluate(totals, x), wants, strict=True):
+        assert_array_equal(got, want, strict=True)
+
+
+def test_the_mean_of_a_window_of_integers_is_truncated(tvm, evaluate, rng):
+    x = rng.integers(-(2**28), 2**28, (1, 3, 4, 6), np.int32)
+    got = evaluate(lambda x: tvm.topi.nn.pool2d(x, (2, 2), (2, 2), (1, 1), (0, 0, 0, 0), "avg"), x)
+    assert_array_equal(got, x.reshape(1, 3, 2, 2, 3, 2).mean((3, 5)).astype(np.int32), strict=True)
+
+
+def test_the_floor_of_a_quotient_of_floats_is_taken_after_it_is_rounded(tvm, evaluate):
+    a, b = np.float32([1, -7.5, 7.5]), np.float32([0.1, 2, -2])
+    quotient, rest = evaluate(lambda a, b: [tvm.topi.floor_divide(a, b), tvm.topi.floor_mod(a, b)], a, b)
+    assert quotient.tolist() == [10, -4, -4] and rest.tolist() == [0, 0.5, -0.5]
 
 
 ROUNDING = SimpleNamespace(sign=True, rounding="round", kind=1)

@@ -238,6 +238,8 @@ def _fits(value: Expr, dtype: DType) -> bool:
 def apply(name: str, *operands: Any) -> Expr:
     """An operation on scalars, with its operands promoted."""
     values = [scalar(operand) for operand in operands]
+    if dialect := tracing.current().dialect:
+        return dialect(name, values)  # type: ignore[no-any-return]
     counts = any(value.counts for value in (values[1:] if name == "select" else values))
     # Widening changes none of the low bits of these, so `s[b] * 100 + j` may be exact as a whole.
     is_exact = name in ("add", "sub", "mul", "neg", "shl") and not any(value.element.is_float for value in values)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import Any
 
 from adjoin.ir import graph, logic
 from adjoin.ir.dtypes import FLOAT32, FLOAT64, DType
@@ -50,6 +51,7 @@ class Context:
     first_serial: float = math.inf  # of the stages that the trace has made
     arguments: frozenset[graph.Tensor] = frozenset()  # stages that stand for the arguments of a nested call
     shares_arguments: bool = False  # whether a nested call is running on its caller's own tensors
+    dialect: Callable[..., Any] | None = None  # takes over each operation on scalars, from its name and operands
 
 
 class NeedsOwnArguments(BaseException):

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from adjoin import te, topi
+from adjoin.compat.tvm.arithmetic import as_in_tvm
 from adjoin.ir import dtypes, graph
 from adjoin.ir import expr as ir
 from adjoin.language import callbacks
-from adjoin.language.scalar import SCALARS, Expr, indices_as, scalar
+from adjoin.language.scalar import SCALARS, Expr, scalar
 from adjoin.language.sizes import StaticSize
 from adjoin.language.tensor import Operation, Tensor
 
@@ -41,12 +42,11 @@ def _typed(value: Any) -> Any:
 
 def compute(shape: Any, fcompute: Callable[..., Any], name: str = "compute", tag: str = "", attrs: Any = None) -> Any:
     def typed(*indices: Expr) -> Any:
-        with indices_as(dtypes.INT32):
-            return _typed(fcompute(*indices))
+        return _typed(fcompute(*indices))
 
     # The axes take their names from the parameters.
     vars(typed)["__signature__"] = callbacks.signature(fcompute, f"the function of {name!r}", "lambda i: x[i]")
-    return te.compute(_shape(shape), typed, name, tag)
+    return as_in_tvm(te.compute)(_shape(shape), typed, name, tag)
 
 
 def comm_reducer(
@@ -54,6 +54,20 @@ def comm_reducer(
 ) -> Callable[..., Any]:
     reducer = te.comm_reducer(fcombine, fidentity, name)
     return lambda expr, axis=None, where=None: reducer(_typed(expr), axis, where)
+
+
+def _total(reducer: Callable[..., Expr]) -> Callable[..., Expr]:
+    """A sum or a product keeps its dtype in TVM, where the core widens integers. Bools are still counted."""
+
+    def total(expr: Any, axis: Any = None, where: Any = None) -> Expr:
+        item = _typed(expr)
+        is_integer = isinstance(item, Expr | Tensor) and dtypes.parse(item.dtype).is_integer
+        return reducer(item, axis, where, dtype=item.dtype if is_integer else None)
+
+    return total
+
+
+sum, prod = _total(te.sum), _total(te.prod)
 
 
 def scan(

@@ -12,6 +12,7 @@ from typing import Any
 from adjoin import ops, te, topi
 from adjoin.compat import inert
 from adjoin.compat.tvm import arrays, building, devices, language, operators, runtime, schedules, testing
+from adjoin.compat.tvm.arithmetic import as_in_tvm
 from adjoin.errors import Error
 from adjoin.language.reduction import Axis
 from adjoin.language.tensor import Operation
@@ -43,6 +44,7 @@ _LANGUAGE = {
     **_SCHEDULES,
     **pick(topi, "add subtract multiply bitwise_and bitwise_or bitwise_xor bitwise_not"),
     **pick(language, "var placeholder compute comm_reducer scan min_value max_value convert tag_scope"),
+    **pick(language, "sum prod"),
     "size_var": language.var,
     "infinity": te.max_value,
     "select": te.if_then_else,
@@ -59,10 +61,16 @@ _LANGUAGE = {
 _DEVICES = {**pick(devices, "device cpu cuda"), "context": devices.device, "gpu": devices.cuda, "cce": devices.cpu}
 _ARRAYS = pick(arrays, "NDArray array empty from_dlpack")
 
+_ARITHMETIC = "add subtract multiply floor_divide floor_mod mod maximum minimum bitwise_and bitwise_or bitwise_xor"
+
 _TOPI = {
     **pick(topi),
-    **pick(operators, "cast take elu QAnnotateKind multiply_compute simulated_quantize_compute internel_lltm"),
-    "divide": language.divide,
+    **pick(operators, "cast take clip arange"),
+    **pick(operators, "elu QAnnotateKind multiply_compute simulated_quantize_compute internel_lltm"),
+    **{name: as_in_tvm(getattr(topi, name)) for name in _ARITHMETIC.split()},
+    "divide": as_in_tvm(language.divide),
+    **{name: operators.total(getattr(topi, name)) for name in ("sum", "prod")},
+    **{name: operators.running(getattr(topi, name)) for name in ("cumsum", "cumprod")},
     "argmax": operators.in_int32(topi.argmax),
     "argmin": operators.in_int32(topi.argmin),
     "elemwise_sum": lambda xs: topi.identity(functools.reduce(operator.add, xs)),
@@ -128,7 +136,7 @@ MODULES: dict[str, Mapping[str, Any] | str] = {
     "tvm.relay.quantize._annotate": pick(operators, "QAnnotateKind simulated_quantize_compute"),
     "tvm.topi": "topi",
     "topi": _TOPI,
-    "topi.nn": {**pick(topi.nn), **pick(operators, "elu flatten leaky_relu")},
+    "topi.nn": {**pick(topi.nn), **pick(operators, "elu flatten leaky_relu pool2d")},
     "topi.tag": {
         "ELEMWISE": "elemwise",
         "BROADCAST": "broadcast",

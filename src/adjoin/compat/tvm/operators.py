@@ -7,10 +7,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from adjoin import ops, te, topi
 from adjoin.errors import ArgumentError, ShapeError
 from adjoin.ir import expr as ir
-from adjoin.language.scalar import Expr
+from adjoin.language.scalar import Expr, scalar
 from adjoin.language.tensor import Tensor, as_node, broadcast
 
 
@@ -24,6 +26,35 @@ def take(a: Any, indices: Any, axis: int | None = None, batch_dims: int = 0, mod
     if batch_dims:
         raise ArgumentError(f"take has batch_dims={batch_dims!r}, and Adjoin has only 0. Write it with te.compute.")
     return topi.take(a, indices, axis, "raise" if mode == "fast" else mode)
+
+
+def clip(x: Any, a_min: Any, a_max: Any) -> Any:
+    """The limits are cast to the dtype of `x`. If they cross, the lower one wins."""
+    dtype = as_node(x).dtype if isinstance(x, Tensor | np.ndarray) else scalar(x).element
+    low, high = (limit if limit is None else te.const(limit, dtype) for limit in (a_min, a_max))
+    return topi.clip(x, low, high if low is None or high is None else topi.maximum(low, high))
+
+
+def total(reduce: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """A sum or a product that keeps its dtype, even if that is a narrow integer or bool."""
+    return lambda data, axis=None, keepdims=False: reduce(data, axis, keepdims, dtype=as_node(data).dtype)
+
+
+def running(accumulate: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def function(data: Any, axis: int | None = None, dtype: Any = None, exclusive: bool | None = None) -> Tensor:
+        return accumulate(data, axis, dtype or as_node(data).dtype, exclusive)
+
+    return function
+
+
+def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = "float32") -> Tensor:
+    return topi.arange(start, stop, step, dtype)
+
+
+def pool2d(data: Any, *args: Any, **named: Any) -> Tensor:
+    """The mean of integers is truncated to their dtype."""
+    x, pooled = Tensor(as_node(data)), topi.nn.pool2d(data, *args, **named)
+    return pooled if pooled.dtype == x.dtype else topi.nn.pool2d(x.astype("float64"), *args, **named).astype(x.dtype)
 
 
 def in_int32(search: Callable[..., Tensor]) -> Callable[..., Tensor]:
