@@ -123,7 +123,8 @@ def test_every_form_of_the_max_gradient_gives_each_tie_the_whole_head(akg, evalu
         yield akg.ops.math.reduce_max_ad(head, x, axis, keepdims)
         yield akg.ops.reduce_max_ad_optimized(head, x, axis, keepdims, target="cce")
         yield akg.differentiate(akg.ops.math.reduce_max(x, axis, keepdims, "cce"), [x], head)[0]
-        yield akg.differentiate(akg.lang.cce.reduce_max(x, axis=axis, keepdims=keepdims), [x], head)[0]
+        peak = akg.lang.cce.reduce_max(x, axis=axis, keepdims=keepdims)
+        yield akg.differentiate(peak, [x], akg.topi.reshape(head, peak.shape))[0]
 
     results = evaluate(lambda head, x: list(forms(head, x)), head, x)
     module = akg.ops.reduce_max_ad_optimized_manual_schedule(x.shape, dtype, axis, keepdims, attrs={"tile": [2, 3, 4]})
@@ -179,6 +180,44 @@ def test_a_schedule_finds_the_casts_around_an_override(akg, rng):
     x, g = with_ties(rng, "float32", shape), rng.standard_normal(5, np.float32)
     want = max_gradient(g.astype(np.float16), x.astype(np.float16), 0)
     assert_array_equal(akg.utils.mod_launch(module, (g, x, np.empty_like(x))), want)
+
+
+# akg.lang
+
+
+@pytest.mark.parametrize(
+    "axis, keepdims, shape",
+    [
+        (-1, False, (5, 3, 1)),
+        ((0, 2), False, (3, 1)),
+        ((0, 1, 2), False, (1,)),
+        (1, False, (5, 7)),
+        ((0, 2), True, (1, 3, 1)),
+        ((), False, (5, 3, 7)),
+    ],
+)
+def test_a_reduction_keeps_the_last_axis(akg, evaluate, axis, keepdims, shape, rng):
+    x, dsl = rng.integers(-9, 9, (5, 3, 7)).astype(np.float32), akg.lang.cce
+    results = evaluate(lambda x: [f(x, axis, keepdims) for f in (dsl.sum, dsl.reduce_max, dsl.reduce_min)], x)
+    for got, want in zip(results, [x.sum(axis), x.max(axis), x.min(axis)], strict=True):
+        assert_array_equal(got, want.reshape(shape), strict=True)
+
+
+def test_the_vector_functions_that_differ_from_tbes(akg, evaluate, rng):
+    a, b, c = rng.integers(-9, 9, (3, 37)).astype(np.float16)
+    m, n = rng.integers(-9, 9, (2, 37)).astype(np.int16)
+    small, dsl = rng.integers(100, 127, (3, 5)).astype(np.int8), akg.lang.ascend
+
+    def program(a, b, c, m, n, small):
+        yield from (dsl.vmadd(a, b, c), dsl.vmaddrelu(a, b, c), dsl.vnot(m), dsl.vand(m, n), dsl.vor(m, n))
+        yield from (dsl.cast_to(a * 0.25, "int8"), dsl.cast_to(a, "int8", f1628_int_flag=True), dsl.sum(small, 0))
+        yield from (akg.ops.divide(-small, a.astype("int8")[:5] | 1), akg.ops.sum(small, 0, False, "cce"))
+
+    wants = [a * b + c, np.maximum(a * b + c, 0), -m, np.where((m > 0) & (n > 0), m, n)]
+    wants += [np.where((m > 0) | (n > 0), m, n), (a / 4 - 0.5).astype(np.int8), a.astype(np.int8)]
+    wants += [small.sum(0).astype(np.float16), -small // (a.astype(np.int8)[:5] | 1), small.sum(0, np.int8)]
+    for got, want in zip(evaluate(lambda *args: list(program(*args)), a, b, c, m, n, small), wants, strict=True):
+        assert_array_equal(got, want, strict=True)
 
 
 # Operators

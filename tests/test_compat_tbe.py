@@ -258,15 +258,80 @@ FORMULAS = {
 }
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16", "int32"])
-def test_the_vector_functions_keep_their_dtype(te, evaluate, dtype, rng):
+# The calls whose results keep an integer dtype, by their beginnings. The others give float32 for int32, else float16.
+KEEP_BYTES = ("vsel", "broadcast(3", "concat", "vmod", "vlrelu", "vaddrelu", "vsubrelu")
+KEEP_INT32 = ("vadd(", "vsub(", "vmul(", "vmax", "vmin", "vsel(vcmp(a, c), 1", "tuple_sum", "reduce_max", "broadcast")
+KEEPS = {"int8": KEEP_BYTES, "int32": KEEP_INT32 + KEEP_BYTES[1:]}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int32", "int8"])
+def test_the_vector_functions_cast_what_their_instructions_do_not_take(te, evaluate, dtype, rng):
     a, b, c = (rng.integers(low, 5, (3, 5, 24)).astype(dtype) for low in (-4, 1, -4))
     names = vars(te.lang.cce) | {"const": te.tvm.const}
     results = evaluate(lambda a, b, c: [eval(call, names | {"a": a, "b": b, "c": c}) for call in FORMULAS], a, b, c)
     wide = {"np": np, "a": a.astype(np.float64), "b": b.astype(np.float64), "c": c.astype(np.float64)}
     for got, (call, formula) in zip(results, FORMULAS.items(), strict=True):
-        want = eval(formula, wide).astype(dtype)
-        assert_allclose(got, want, rtol=1e-6 if dtype == "float32" else 0, err_msg=call, strict=True)
+        result = dtype if call.startswith(KEEPS.get(dtype, "")) else "float32" if dtype == "int32" else "float16"
+        want = eval(formula, wide).astype(result)
+        assert_allclose(got, want, rtol=1e-6 if result == "float32" else 0, err_msg=call, strict=True)
+
+
+def test_integers_can_be_compared_by_arithmetic_on_tiny_floats(te, evaluate):
+    dsl = te.lang.cce
+
+    def same(x, y):
+        gap = dsl.vmins(dsl.vabs(dsl.vsub(x, y)), te.tvm.const(2**-10, "float16"))
+        return dsl.cast_to(dsl.vadds(dsl.vmuls(gap, -1024), 1), "int8")
+
+    assert evaluate(same, np.int32([1, 2, 3, 4]), np.int32([1, 0, 3, 9]))[0].tolist() == [1, 0, 1, 0]
+
+
+@pytest.mark.parametrize(
+    "left, right, result",
+    [
+        ("float32", "int32", "float32"),
+        ("int32", "float16", "float32"),
+        ("float16", "float32", "float32"),
+        ("int8", "uint8", "float16"),
+        ("float32", "int8", "float16"),
+    ],
+)
+def test_two_dtypes_meet_in_a_float(te, evaluate, left, right, result):
+    a, b, dsl = np.array([2.5, 100, 7]).astype(left), np.array([1, 120, 2]).astype(right), te.lang.cce
+    results = evaluate(lambda a, b: [dsl.vsub(a, b), dsl.vmul(a, b), dsl.vdiv(a, b), dsl.vaxpy(a, b, 2)], a, b)
+    a, b = a.astype(result), b.astype(result)
+    for got, want in zip(results, [a - b, a * b, a / b, 2 * a + b], strict=True):
+        assert_array_equal(got, want, strict=True)
+
+
+def test_a_number_takes_the_tensors_dtype_first(te, evaluate):
+    half, whole, dsl = np.float16([60000, 3]), np.int32([2**24 + 1, -1]), te.lang.cce
+    tiny, tenth, top = evaluate(lambda x, n: [dsl.vmuls(x, 1e-8), dsl.vmuls(x, 0.1), dsl.vmaxs(n, 0.5)], half, whole)
+    assert tiny.tolist() == [0, 0] and top.tolist() == [2**24 + 1, 0]
+    assert_array_equal(tenth, half * np.float16(0.1), strict=True)
+
+
+def test_a_kernel_undoes_the_casts_that_were_not_asked_for(te):
+    dsl, x = te.lang.cce, te.tvm.placeholder((3,), "int32")
+    for name, y in {"unasked": dsl.vmuls(x, 0.5), "asked": dsl.vmuls(dsl.cast_to(x, "float32"), 0.5)}.items():
+        dsl.cce_build_code(dsl.auto_schedule(y), {"name": name, "tensor_list": [x, y]})
+    values, whole, real = np.int32([3, -5, 8]), np.empty(3, np.int32), np.empty(3, np.float32)
+    kernel("unasked")(values, whole)
+    kernel("unasked")(values, real)
+    assert whole.tolist() == [1, -2, 4] and real.tolist() == [1.5, -2.5, 4]
+    with pytest.raises(adjoin.Error, match="must be float32"):
+        kernel("asked")(values, whole)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_a_half_is_taken_off_float16_that_is_not_said_to_be_whole(te, evaluate, dtype):
+    x, cast_to = np.float16([-1.7, 1.7, 1.25, 4])[dtype == "uint8" :], te.lang.cce.cast_to
+
+    def casts(x):
+        return [cast_to(x, dtype, False), cast_to(x, dtype), cast_to(x.astype("float32"), dtype, False)]
+
+    for got, want in zip(evaluate(casts, x), [x - 0.5, x, x], strict=True):
+        assert_array_equal(got, want.astype(dtype), strict=True)
 
 
 def test_casts_and_bits(dialect, evaluate):
@@ -289,7 +354,8 @@ def test_casts_and_bits(dialect, evaluate):
     "call, message",
     [
         ("vadd(x, row)", "Give one shape, with broadcast"),
-        ("vmul(x, cast_to(x, 'float16'))", "Give one dtype, with cast_to"),
+        ("vcmp(x, cast_to(x, 'float16'))", "Give one dtype, with cast_to"),
+        ("vmul(x, cast_to(x, 'int64'))", "Give one dtype, with cast_to"),
         ("vadd(x, 1)", "vadd got 1. Give a tensor"),
         ("vadds(x, x)", "Give a number"),
         ("vcmp(x, x, 'less')", "the operation of vcmp is 'less'"),
@@ -330,6 +396,12 @@ def utilities(dialect):
         ("_change_shape([7], [7], [7], 'NCHW')['shape_reserve_space_2_change']", [1, 7, 1, 1]),
         ("_change_shape([7], [7], [7], 'NHWC')['shape_scale_change']", [1, 1, 1, 7]),
         ("_infer_shape(_add_check_format(X, X), X, d(()))", ((3, 5), [1])),
+        ("axis_check(3, axes := [-1, 0]) and axes", [2, 0]),
+        (
+            "api_check_support('tik.vconv', 's322f32'), api_check_support('te.lang.cce.cast_to', 'f322f16')",
+            (True, True),
+        ),
+        ("api_check_support('tik.vln', 'float32'), api_check_support('te.lang.cce.vsel', 'int32')", (True, False)),
         ("functools_reduce(max, [1, 3])", 3),
         ("api_check_support('te.lang.cce.vexp', 'float32'), api_check_support('tik.vconv')", (True, False)),
     ],

@@ -18,17 +18,23 @@ from adjoin.language.tensor import Tensor, as_node
 _SCRATCH = "local.UB"
 
 
-def reduce_max(data: Any, axis: Any = None, keepdims: bool = False, priority_flag: Any = None) -> Tensor:
+def reduce_max(data: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
     """One stage that reads `data`, as scripts that schedule it expect. `ops.reduce_max` is several."""
     x = Tensor(as_node(data))
+    return to_every_tie(topi.max(x, axis, keepdims), x, axis)
+
+
+def to_every_tie(peak: Tensor, x: Tensor, axis: Any) -> Tensor:
+    """`peak`, which is the maximum of `x` with any of the reduced axes kept, with AKG's gradient."""
+    kept = topi.max(x, axis, keepdims=True).shape
 
     def adjoints(heads: Sequence[graph.Tensor | None]) -> list[graph.Tensor]:
         [head] = heads
         assert head is not None
-        return [ops.reduce_max_ad(Tensor(head), x.astype(head.dtype), axis, bool(keepdims)).node]
+        return [ops.reduce_max_ad(topi.reshape(Tensor(head), kept), x.astype(head.dtype), axis, True).node]
 
     rule = graph.Rule("reduce_max", (x.node,), adjoints)
-    rule.outputs = replace(topi.max(x, axis, keepdims).node.stage, rule=rule).outputs
+    rule.outputs = replace(peak.node.stage, rule=rule).outputs
     return Tensor(rule.outputs[0])
 
 
@@ -39,11 +45,11 @@ def get_reduced_indices(*indices: Any, axis: Any, keepdims: bool) -> tuple[Any, 
 
 
 def reduce_max_ad_optimized(head: Any, data: Any, axis: Any, keepdims: bool) -> Tensor:
-    def to_every_tie(out: Tensor, inputs: list[Tensor], g: Tensor, ad_attrs: Any, new_pld_array: Any) -> list[Tensor]:
+    def rule(out: Tensor, inputs: list[Tensor], g: Tensor, ad_attrs: Any, new_pld_array: Any) -> list[Tensor]:
         return [ops.reduce_max_ad(g, inputs[0], axis, keepdims)]
 
     peak = topi.max(data, axis, keepdims)
-    return differentiate(peak, [data], head, override={peak: ([data], to_every_tie)})[0]
+    return differentiate(peak, [data], head, override={peak: ([data], rule)})[0]
 
 
 def reduce_max_ad_optimized_manual_schedule(

@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from adjoin.compat import checks, inert
-from adjoin.compat.akg import autodiff, building, maxima, operators, validators
-from adjoin.compat.tbe import vectors
+from adjoin.compat.akg import autodiff, building, maxima, operators, validators, vectors
 from adjoin.compat.tvm.names import pick
 
 _HELPERS = {
@@ -48,7 +47,7 @@ MODULES: dict[str, Mapping[str, Any] | str] = {
     "akg.tvm": "tvm",
     "akg.topi": "topi",
     "akg.lang": {},
-    "akg.lang.ascend": {**vectors.FUNCTIONS, "reduce_max": maxima.reduce_max},
+    "akg.lang.ascend": vectors.FUNCTIONS,
     "akg.lang.cce": "akg.lang.ascend",
     "akg.ops": _OPERATORS,
     # An operator is found in every group, and also as a module of its own name.

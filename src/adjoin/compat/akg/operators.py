@@ -12,8 +12,8 @@ import numpy as np
 from adjoin import ops, te, topi
 from adjoin.compat.akg import maxima
 from adjoin.compat.checks import require
-from adjoin.compat.tvm import operators
-from adjoin.compat.tvm.language import distinct, divide
+from adjoin.compat.tvm import language, operators
+from adjoin.compat.tvm.language import distinct
 from adjoin.language import sizes
 from adjoin.language.tensor import Tensor
 
@@ -41,6 +41,12 @@ def concat(data: Sequence[Any], axis: int = 0) -> Tensor:
 
 def cast(data: Any, dst_type: str) -> Any:
     return operators.cast(data, dst_type)
+
+
+def divide(data1: Any, data2: Any) -> Any:
+    """AKG rounds a quotient of bytes down, and one of int32 toward zero."""
+    is_of_bytes = all(getattr(operand, "dtype", None) == "int8" for operand in (data1, data2))
+    return topi.floor_divide(data1, data2) if is_of_bytes else language.divide(data1, data2)
 
 
 def tanh_fdiff(head: Any, inp: Any) -> Any:
@@ -94,7 +100,7 @@ _CATALOGUE = (
     "rnn_tanh_cell rnn_tanh_cell_grad lstmcell lstmcell_grad_h lstmcell_grad_c gelu gelu_ad_custom tanh_ad tensor_max "
     "reduce_max_ad relu"
 )
-_SAME_AS_TOPI = "add exp log abs sqrt rsqrt sigmoid tanh maximum minimum reshape transpose expand_dims sum"
+_SAME_AS_TOPI = "add exp log abs sqrt rsqrt sigmoid tanh maximum minimum reshape transpose expand_dims"
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(ops, name) for name in _CATALOGUE.split()},
@@ -102,7 +108,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{f.__name__: f for f in (dense, split, concat, cast, focal_loss, segment_max, maxima.reduce_max_ad_optimized)},
     "reduce_max": lambda inputs, axis=None, keepdims=False: maxima.reduce_max(inputs, axis, keepdims),
     "gelu_ad": ops.gelu_ad_custom,
-    "reduce_sum": topi.sum,
+    **dict.fromkeys(("sum", "reduce_sum"), operators.total(topi.sum)),
     "sub": topi.subtract,
     "mul": topi.multiply,
     "divide": divide,

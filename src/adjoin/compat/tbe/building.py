@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 import json
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from adjoin import te
-from adjoin.compat import checks
-from adjoin.compat.tbe import parameters, vectors
+from adjoin.compat import checks, kernels
+from adjoin.compat.tbe import casts, parameters, vectors
 from adjoin.compat.tvm import building
+from adjoin.compat.tvm.arrays import unwrapped
+from adjoin.compat.tvm.runtime import Module, Parameter
 from adjoin.ir import dtypes
+from adjoin.language.tensor import listed
+
+_CONVERSION = re.compile(r"(f16|f32|s8|u8|s32)2(f16|f32|s8|u8|s32)[rafczo]?")  # such as f322s32r; a last letter rounds
 
 
 def cce_build_code(sch: te.Schedule, config_map: Any = None) -> None:
@@ -18,12 +25,35 @@ def cce_build_code(sch: te.Schedule, config_map: Any = None) -> None:
     parameters.check_descriptor("config", config_map, ["tensor_list"])
     name = config_map.get("name", "cce_op")
     parameters.check_kernel_name(name)
-    building.build(sch, config_map["tensor_list"], "cce", name=name)
+    given = listed(config_map["tensor_list"])
+    module = building.build(sch, given, "cce", name=name)
+    outputs = [at for at, tensor in enumerate(given) if Parameter.of(tensor).is_output]
+    # TBE undoes its own casts at the end, so an output's array may have that dtype in place of its tensor's.
+    restored = {at: dtype for at in outputs if (dtype := casts.restored(given[at])) != given[at].dtype}
+
+    @functools.cache
+    def restoring(*positions: int) -> Module:
+        tensors = [tensor.astype(restored[at]) if at in positions else tensor for at, tensor in enumerate(given)]
+        return building.build(te.create_schedule([tensors[at] for at in outputs]), tensors, "llvm", name=name)
+
+    def kernel(*args: Any) -> None:
+        passed = [getattr(unwrapped(value), "dtype", None) for value in args]
+        positions = [at for at, dtype in enumerate(passed) if at in restored and dtype == restored[at]]
+        (restoring(*positions) if positions else module).call_flat(*args)
+
+    if restored:
+        kernels.register(name, kernel)
 
 
 def api_check_support(name: str, dtype: str = "") -> bool:
-    """Whether a function such as "te.lang.cce.vexp" takes a dtype. Unlike Ascend's, each takes them all."""
-    return name.rpartition(".")[2] in vectors.FUNCTIONS and (not dtype or dtype.lower() in dtypes.BY_NAME)
+    """Whether a function such as "te.lang.cce.vexp" takes a dtype. A script that hears no goes through float16."""
+    function = name.rpartition(".")[2]
+    if function in ("vconv", "cast_to") and _CONVERSION.fullmatch(dtype):
+        return True
+    function = "vlog" if function == "vln" else function
+    # TBE claims int32 for these too, though it computes them in float32.
+    taken = casts.WITH_INT32 if function in ("vadds", "vmuls", "vdiv", "round_to") else casts.TAKES.get(function)
+    return function in vectors.FUNCTIONS and (not dtype or dtype.lower() in (taken or dtypes.BY_NAME))
 
 
 def get_soc_spec(key: str) -> str:

@@ -142,9 +142,12 @@ def is_scalar(shape: Any) -> bool:
 
 
 def axis_check(shape_len: int, axis: Any) -> Any:
-    """The axis counted from 0; for several, a sorted list of the distinct ones."""
+    """The axis counted from 0; for several, a sorted list of the distinct ones. As in TBE, a list is rewritten too."""
     if isinstance(axis, list | tuple):
-        return sorted({axis_check(shape_len, one) for one in axis})
+        counted = [axis_check(shape_len, one) for one in axis]
+        if isinstance(axis, list):
+            axis[:] = counted
+        return sorted(set(counted))
     is_axis = isinstance(axis, int) and -shape_len <= axis < shape_len
     require(is_axis, f"the axis is {axis!r:.80}. Give an integer from {-shape_len} to {shape_len - 1}.")
     return axis % shape_len

@@ -1,4 +1,4 @@
-"""`te.lang.cce`: functions of whole tensors. As in TBE they never broadcast or promote, and keep their dtype."""
+"""`te.lang.cce`: functions of whole tensors. As in TBE they never broadcast, and cast what they do not take."""
 
 from __future__ import annotations
 
@@ -9,7 +9,10 @@ from typing import Any
 from adjoin import te, topi
 from adjoin.compat import checks
 from adjoin.compat.checks import require
+from adjoin.compat.tbe import casts
 from adjoin.compat.tvm.language import divide
+from adjoin.compat.tvm.operators import total
+from adjoin.ir import dtypes
 from adjoin.language import sizes
 from adjoin.language import tensor as tensors
 from adjoin.language.scalar import SCALARS, Expr, scalar
@@ -48,6 +51,10 @@ def _same_shape(function: str, a: Tensor, b: Tensor) -> None:
     require(agree, f"{function} got {a} and {b}. Give one shape, with broadcast.")
 
 
+def _taken(function: str, *operands: Any) -> list[Any]:
+    return casts.operands(casts.TAKES.get(function, ()), *operands)
+
+
 def _stage(function: str, formula: Callable[..., Any], dtype: str, *operands: Any) -> Tensor:
     made: Tensor = tensors.broadcast(function, lambda *items: formula(*items).astype(dtype), operands)
     return made
@@ -56,37 +63,41 @@ def _stage(function: str, formula: Callable[..., Any], dtype: str, *operands: An
 def _unary(name: str, formula: Callable[..., Any], dtype: str | None = None) -> Callable[..., Tensor]:
     # The options choose between Ascend's fast and its precise instructions.
     def function(raw_tensor: Any, priority_flag: Any = None, impl_mode: Any = None) -> Tensor:
-        x = _tensor(name, raw_tensor)
+        [x] = _taken(name, _tensor(name, raw_tensor))
         return _stage(name, formula, dtype or x.dtype, x)
 
     return function
 
 
-def _of_tensors(name: str, formula: Callable[..., Any], *operands: Any) -> Tensor:
-    _alike(name, *(_tensor(name, operand) for operand in operands))
-    return _stage(name, formula, operands[0].dtype, *operands)
+def elementwise(name: str, formula: Callable[..., Any], operands: Sequence[Any], *numbers: Any) -> Tensor:
+    """`formula` takes an element of each tensor, and then the numbers."""
+    taken = _taken(name, *(_tensor(name, operand) for operand in operands))
+    _alike(name, *taken)
+    constants = [casts.like(_number(name, number), taken[0]) for number in numbers]
+    return _stage(name, formula, taken[0].dtype, *taken, *constants)
 
 
 def _binary(name: str, formula: Callable[..., Any]) -> Callable[..., Tensor]:
-    return lambda lhs, rhs: _of_tensors(name, formula, lhs, rhs)
+    return lambda lhs, rhs: elementwise(name, formula, [lhs, rhs])
 
 
 def _ternary(name: str, formula: Callable[..., Any]) -> Callable[..., Tensor]:
-    return lambda tensor_0, tensor_1, tensor_2: _of_tensors(name, formula, tensor_0, tensor_1, tensor_2)
+    return lambda tensor_0, tensor_1, tensor_2: elementwise(name, formula, [tensor_0, tensor_1, tensor_2])
 
 
 def _with_number(name: str, formula: Callable[..., Any]) -> Callable[..., Tensor]:
-    def function(raw_tensor: Any, scalar: Any) -> Tensor:
-        return _stage(name, formula, _tensor(name, raw_tensor).dtype, raw_tensor, _number(name, scalar))
-
-    return function
+    return lambda raw_tensor, scalar: elementwise(name, formula, [raw_tensor], scalar)
 
 
 def _reduction(name: str, reduce: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def function(
         raw_tensor: Any, axis: Any, keepdims: bool = False, priority_flag: Any = None, impl_mode: Any = None
     ) -> Tensor:
-        return at_least_1d(reduce(_tensor(name, raw_tensor), axis, keepdims))
+        x = _tensor(name, raw_tensor)
+        # Along other axes than the last, a reduction is made of vadd, vmax or vmin.
+        is_along_last = x.ndim - 1 in sizes.axes(axis, x.ndim, str(x))
+        [x] = casts.operands(casts.FLOATS if is_along_last else casts.TAKES.get(name, casts.WITH_INT32), x)
+        return at_least_1d(reduce(x, axis, keepdims))
 
     return function
 
@@ -101,23 +112,16 @@ def _table(make: Callable[..., Callable[..., Tensor]], **formulas: Callable[...,
 
 
 def vaxpy(lhs: Any, rhs: Any, scalar: Any) -> Tensor:
-    factor = _number("vaxpy", scalar)
-    return _of_tensors("vaxpy", lambda x, y: factor * x + y, lhs, rhs)
+    return elementwise("vaxpy", lambda x, y, factor: factor * x + y, [lhs, rhs], scalar)
 
 
 def vlrelu(raw_tensor: Any, alpha: Any = 0) -> Tensor:
     slope = _number("vlrelu", alpha)
-    return _of_tensors("vlrelu", lambda x: te.if_then_else(x <= 0, slope * x, x), raw_tensor)
+    return elementwise("vlrelu", lambda x: te.if_then_else(x <= 0, slope * x, x), [raw_tensor])
 
 
 def round_to(data: Any, max_value: Any, min_value: Any) -> Tensor:
-    low, high = _number("round_to", min_value), _number("round_to", max_value)
-    return _of_tensors("round_to", lambda x: te.clip(x, low, high), data)
-
-
-def _in_dtype(value: Any, dtype: str) -> Any:
-    """A number is rounded first, so that a float16 0.1 equals 0.1."""
-    return value if isinstance(value, Tensor) else scalar(value).astype(dtype)
+    return elementwise("round_to", te.clip, [data], min_value, max_value)
 
 
 def vcmp(lhs: Any, rhs: Any, operation: str = "lt", mode: str = "bool") -> Any:
@@ -125,8 +129,8 @@ def vcmp(lhs: Any, rhs: Any, operation: str = "lt", mode: str = "bool") -> Any:
     _alike("vcmp", lhs, rhs)
     checks.one_of(operation, list(_COMPARISONS), "the operation of vcmp")
     checks.one_of(mode, ("bool", "bit"), "the mode of vcmp")
-    is_float = lhs.node.dtype.is_float
-    holds = _COMPARISONS[operation.lower()](lhs, _in_dtype(rhs, lhs.dtype) if is_float else rhs)
+    lhs, rhs = _taken("vcmp", lhs, rhs)
+    holds = _COMPARISONS[operation.lower()](lhs, casts.like(rhs, lhs) if lhs.node.dtype.is_float else rhs)
     if mode.lower() == "bool":
         return holds
     *rows, length = lhs.shape or (1,)
@@ -148,7 +152,9 @@ def vsel(condition: Any, lhs: Any, rhs: Any) -> Tensor:
         _alike("vsel", *branches)
         _same_shape("vsel", holds, branches[0])
     typed = branches + [branch for branch in (lhs, rhs) if isinstance(branch, Expr) and not branch.weak]
-    return _stage("vsel", te.if_then_else, typed[0].dtype if typed else "float16", holds, lhs, rhs)
+    dtype = typed[0].dtype if typed else "float16"
+    # Bytes go through float16 and come back unchanged, but TBE leaves int32 as a float.
+    return _stage("vsel", te.if_then_else, "float32" if branches and dtype == "int32" else dtype, holds, lhs, rhs)
 
 
 def _unpacked(mask: Tensor) -> Any:
@@ -164,18 +170,22 @@ def vcmpsel(lhs: Any, rhs: Any = None, operation: str = "lt", slhs: Any = None, 
     if srhs is None:
         srhs = rhs if isinstance(rhs, Tensor) else 0.0
     _alike("vcmpsel", lhs, rhs, slhs, srhs)
+    lhs, rhs, slhs, srhs = _taken("vcmpsel", lhs, rhs, slhs, srhs)
     return _stage("vcmpsel", te.if_then_else, lhs.dtype, vcmp(lhs, rhs, operation), slhs, srhs)
 
 
 def vlogic(lhs: Any, rhs: Any = None, operation: str = "logic_and") -> Tensor:
     checks.one_of(operation, list(_LOGIC), "the operation of vlogic")
     checks.one_of(_tensor("vlogic", lhs).dtype, ["bool"], "the dtype of vlogic's operands")
-    return _of_tensors("vlogic", _LOGIC[operation.lower()], lhs, lhs if operation.lower() == "logic_not" else rhs)
+    return elementwise("vlogic", _LOGIC[operation.lower()], [lhs, lhs if operation.lower() == "logic_not" else rhs])
 
 
 def cast_to(data: Any, dtype: str, f1628IntegerFlag: bool = True) -> Tensor:
-    """A float is truncated to an integer, whatever the flag."""
-    return _tensor("cast_to", data).astype(dtype.lower() if isinstance(dtype, str) else dtype)
+    """A float is truncated. The flag says that float16 values are whole; if not, a half is taken off before a byte."""
+    x, wanted = _tensor("cast_to", data), dtypes.parse(dtype.lower() if isinstance(dtype, str) else dtype).name
+    if x.dtype == "float16" and wanted in ("int8", "uint8") and not f1628IntegerFlag:
+        x = x - 0.5
+    return x if x.dtype == wanted else _stage(casts.ON_REQUEST, lambda x: x, wanted, x)
 
 
 def broadcast(var: Any, shape: Any, output_dtype: str | None = None) -> Tensor:
@@ -212,7 +222,7 @@ FUNCTIONS: dict[str, Any] = {
     **_table(_unary, vabs=te.abs, vrelu=topi.nn.relu, vnot=topi.bitwise_not),
     **_table(_ternary, vmla=lambda a, b, c: a * b + c, vmadd=lambda a, b, c: a * c + b),
     **_table(_ternary, vmaddrelu=lambda a, b, c: topi.nn.relu(a * c + b)),
-    **_table(_reduction, sum=topi.sum, reduce_sum=topi.sum, reduce_prod=topi.prod),
+    **_table(_reduction, sum=total(topi.sum), reduce_sum=total(topi.sum), reduce_prod=total(topi.prod)),
     **_table(_reduction, reduce_max=topi.max, reduce_min=topi.min),
     **{name: _unary(name, getattr(te, name), "int32") for name in ("floor", "ceil", "round", "trunc")},
     **{name: _unary(name, _round_half_up, "int32") for name in ("round_half_up", "round_d")},
