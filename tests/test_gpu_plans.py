@@ -92,6 +92,34 @@ def test_a_scatter_is_atomic(dtype, combine, gpu, rng):
     assert gpu.assembled("sm_80")
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("kind", ["scatter", "gradient of a gather", "in a scan"])
+def test_a_long_atomic_sum_loses_no_term(kind, dynamic, gpu):
+    def sums(x, ids):
+        if kind == "scatter":
+            return te.scatter((2,), x, lambda i: ids[i])
+        if kind == "in a scan":
+
+            def step(scale, _):
+                total = te.scatter((2,), x * scale[1], lambda i: ids[i])
+                return total, total
+
+            return adjoin.scan(step, topi.full((2,), "float32", 1), topi.full((2,), "float32", 0))[0]
+        table = x[:2] * 2
+        return te.gradient(te.compute(ids.shape, lambda i: table[ids[i]]), [table], x)[0]
+
+    x, ids = np.ones(70_003, np.float32), np.zeros(70_003, np.int32)
+    x[[0, -1]], ids[7] = 2**24, 1  # in float32, a one that is added to either end is lost
+    assert_array_equal(on_gpu(sums, dynamic=dynamic)(x, ids), np.float32([2**25 + 70_000, 1]), strict=True)
+    assert gpu.assembled("sm_80")
+
+
+def test_a_short_float32_scatter_takes_the_native_instruction():
+    x, ids = np.ones((300, 301), np.float32), np.zeros(300, np.int32)
+    ptx = on_gpu(lambda x, ids: te.scatter((5, 301), x, lambda i, j: (ids[i], j))).source(x, ids)
+    assert "atom.global.add.f32" in ptx and "f64" not in ptx
+
+
 def test_an_atomic_sum_keeps_subnormals(gpu):
     x, ids = np.float32([1e-45, 0, 3e-45] * 50), np.arange(150, dtype=np.int32) % 2
     function = on_gpu(lambda x, ids: te.scatter((2,), x, lambda i: ids[i]))

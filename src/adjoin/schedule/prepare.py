@@ -15,6 +15,7 @@ from adjoin.ir.graph import Compute, Scatter, Stage, Tensor, Update
 from adjoin.ir.rewrite import rewrite, substitute_all
 from adjoin.ir.walks import walk
 from adjoin.schedule.directives import Directives, redirected
+from adjoin.schedule.gpu.scatters import in_float64, may_be_long
 from adjoin.schedule.request import Request
 
 _PASSED = build.const(INT32.highest, INT32)
@@ -35,6 +36,8 @@ def prepare(request: Request) -> tuple[Request, Tensor | None]:
         if failing := [update for update in copy.updates if logic.can_fail(update.exprs)]:
             checks.extend(_check(stage, update)() for update in failing)
             copy = copy.with_updates([u.with_exprs(_without_failures(*u.exprs)) for u in copy.updates], stage.shape)
+        if request.machine.is_gpu and stage not in request.directives and may_be_long(copy):
+            return [in_float64(copy)]
         is_extreme = isinstance(copy, Scatter) and copy.reducer is not None and copy.reducer.kind != "sum"
         if not is_extreme:
             return copy.outputs
