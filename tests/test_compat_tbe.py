@@ -334,6 +334,30 @@ def test_a_half_is_taken_off_float16_that_is_not_said_to_be_whole(te, evaluate, 
         assert_array_equal(got, want.astype(dtype), strict=True)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int32", "int8"])
+def test_a_phony_stage_is_its_first_operand(te, evaluate, dtype):
+    def filled(x):
+        sevens = te.lang.cce.broadcast(7, x.shape, dtype)
+        with te.tvm.tag_scope("elewise_binary_phony"):
+            scoped = te.tvm.compute(x.shape, lambda *i: sevens[i] + x[i])
+        formula = lambda *i: sevens[i] + x[i]  # noqa: E731
+        return [scoped, te.tvm.compute(x.shape, formula, tag="elewise_binary_phony"), te.tvm.compute(x.shape, formula)]
+
+    x = np.arange(15).reshape(3, 5).astype(dtype)
+    for got, want in zip(evaluate(filled, x), [0 * x + 7, 0 * x + 7, x + 7], strict=True):
+        assert_array_equal(got, want, strict=True)
+
+
+def test_a_stage_that_stands_for_ascends_own_buffer_is_refused(te):
+    with te.tvm.tag_scope("elewise_get_L1_workspace"), pytest.raises(adjoin.Error, match="L1 buffer"):
+        te.tvm.compute((3,), lambda i: 0.0)
+
+
+def test_a_constant_with_no_dtype_is_broadcast_as_float32(te, evaluate):
+    [tenths] = evaluate(lambda: te.lang.cce.broadcast(te.tvm.const(0.1), (3,)))
+    assert_array_equal(tenths, np.float32([0.1] * 3), strict=True)
+
+
 def test_casts_and_bits(dialect, evaluate):
     dsl, mask = dialect("tbe.dsl"), np.int16([5, -1, 0, 12])
 

@@ -196,7 +196,8 @@ def broadcast(var: Any, shape: Any, output_dtype: str | None = None) -> Tensor:
         require(fits, f"cannot broadcast {var} to {tuple(wanted)}. From the last axis, its sizes must be 1 or those.")
         return topi.broadcast_to(var, wanted)
     value = scalar(_number("broadcast", var))
-    own = value.dtype if not value.weak else "float16" if value.element.is_float else "int32"
+    default = "int32" if not value.element.is_float else "float32" if isinstance(var, Expr) else "float16"
+    own = default if value.weak else value.dtype
     return topi.full(checks.extents(shape), output_dtype or own, value)
 
 

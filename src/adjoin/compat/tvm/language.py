@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from adjoin import te, topi
+from adjoin.compat.tvm import tags
 from adjoin.compat.tvm.arithmetic import as_in_tvm
 from adjoin.ir import dtypes, graph
 from adjoin.ir import expr as ir
@@ -46,7 +46,7 @@ def compute(shape: Any, fcompute: Callable[..., Any], name: str = "compute", tag
 
     # The axes take their names from the parameters.
     vars(typed)["__signature__"] = callbacks.signature(fcompute, f"the function of {name!r}", "lambda i: x[i]")
-    return as_in_tvm(te.compute)(_shape(shape), typed, name, tag)
+    return tags.applied(tag, as_in_tvm(te.compute)(_shape(shape), typed, name, tag))
 
 
 def comm_reducer(
@@ -123,12 +123,6 @@ def convert(value: Any) -> Any:
     if isinstance(value, tuple | list):
         return [convert(item) for item in value]
     return scalar(value) if isinstance(value, SCALARS) else value
-
-
-@contextlib.contextmanager
-def tag_scope(tag: str) -> Iterator[None]:
-    """A context or a decorator. A tag is only a label."""
-    yield
 
 
 def _node_class(name: str, test: Callable[[Any], bool], make: Callable[..., Any] | None = None) -> type:

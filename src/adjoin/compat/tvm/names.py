@@ -11,7 +11,7 @@ from typing import Any
 
 from adjoin import ops, te, topi
 from adjoin.compat import inert
-from adjoin.compat.tvm import arrays, building, devices, language, operators, runtime, schedules, testing
+from adjoin.compat.tvm import arrays, building, devices, language, operators, runtime, schedules, tags, testing
 from adjoin.compat.tvm.arithmetic import as_in_tvm
 from adjoin.errors import Error
 from adjoin.language.reduction import Axis
@@ -43,7 +43,8 @@ _LANGUAGE = {
     **pick(te),
     **_SCHEDULES,
     **pick(topi, "add subtract multiply bitwise_and bitwise_or bitwise_xor bitwise_not"),
-    **pick(language, "var placeholder compute comm_reducer scan min_value max_value convert tag_scope"),
+    **pick(language, "var placeholder compute comm_reducer scan min_value max_value convert"),
+    "tag_scope": tags.tag_scope,
     **pick(language, "sum prod"),
     "size_var": language.var,
     "infinity": te.max_value,
