@@ -75,6 +75,15 @@ def default_float(framework: str) -> str:
     return "float32" if framework == "jax" and not sys.modules["jax"].enable_x64.value else "float64"
 
 
+def settings(framework: str) -> dict[str, Callable[[], Any]]:
+    """A quick way to read each setting that `default_float` depends on."""
+    if framework == "torch":
+        return {"torch.get_default_dtype()": sys.modules["torch"].get_default_dtype}
+    if framework == "jax":
+        return {"jax_enable_x64": functools.partial(getattr, sys.modules["jax"].enable_x64, "value")}
+    return {}
+
+
 def gpu_of(value: Any) -> int | None:
     framework = framework_of(value)
     return gpu_arrays(framework).gpu_of(value) if framework in _GPU_MODULES else None

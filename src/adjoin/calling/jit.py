@@ -12,17 +12,21 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.calling import arrays, dynamic, frameworks, nested, recompiles, resident, statics
+from adjoin.calling import arrays, frameworks, nested, resident, statics
 from adjoin.calling.arguments import Arguments, Named
 from adjoin.calling.arrays import Call
 from adjoin.calling.dynamic import Dynamic
 from adjoin.calling.frameworks import PLAIN_TYPES
 from adjoin.calling.program import checked_target
-from adjoin.calling.shapes import Sizes
 from adjoin.calling.trace import Trace
+from adjoin.calling.traces import Traces
 from adjoin.errors import ArgumentError
 from adjoin.language import callbacks, nesting
 from adjoin.language.operators import Operators
+from adjoin.once import cached_property
+
+_Binding = tuple[Callable[[], bool], Call]  # whether what the function captured is still as traced, and the call
+_UNBOUND: _Binding = bool, bool
 
 
 def jit(
@@ -32,7 +36,8 @@ def jit(
     static: Iterable[str] | str = (),
     dynamic: Dynamic = None,
 ) -> Any:
-    """Compile `fn`, a function of tensors, into a function of arrays. It is traced once for each signature.
+    """Compile `fn`, a function of tensors, into a function of arrays. It is traced once for each signature,
+    and again when something that it captured has changed.
 
     With no `target`, it runs where its arrays are. A Python float is passed at run time unless `static` names its
     argument. `dynamic` names the symbolic axes of each argument, as in `{"x": ("B", None)}`; True makes every axis
@@ -48,7 +53,7 @@ def jit(
 
 class Jitted(statics.Traceable):
     def __init__(self, fn: Callable[..., Any], target: str, static: set[str], dynamic: Dynamic) -> None:
-        self._signature = callbacks.signature(fn, "the first argument of adjoin.jit", "lambda x: topi.exp(x)")
+        signature = callbacks.signature(fn, "the first argument of adjoin.jit", "lambda x: topi.exp(x)")
         if not isinstance(dynamic, Mapping | bool | None):
             raise ArgumentError(
                 f'dynamic={dynamic!r} is not allowed. Give True, or a dict such as {{"x": ("B", None)}}.'
@@ -65,8 +70,8 @@ class Jitted(statics.Traceable):
                     f"static= or dynamic= names {name!r}, but the function's named parameters are {known}. "
                     "Use one of those."
                 )
-        self._traces: dict[Hashable, list[Trace]] = {}
-        self._bindings: dict[Hashable, Call] = {}
+        self._traces = Traces(fn, signature, target, dynamic)
+        self._bindings: dict[Hashable, _Binding] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if frameworks.is_in_dynamo():
@@ -83,22 +88,26 @@ class Jitted(statics.Traceable):
             )
             if kwargs or (self._static and True in key):
                 key = *key, *kwargs, *self._static_floats(args, kwargs)
-            call = self._bindings.get(key)
+            holds, call = self._bindings.get(key, _UNBOUND)
         except (RuntimeError, TypeError):  # a tensor that has no shape, or a symbolic one
-            key, call = (None,), None
-        if call:
+            key, (holds, call) = (None,), _UNBOUND
+        if holds():
             return call(*values)
         if nesting.holds(values, Operators):
             return nested.call(self._fn, self._named(args, kwargs), len(args), self._static)
         arguments = self._arguments(args, kwargs)
         if None not in key:
-            return arrays.remember(self._bindings, key, _taking_all(self._bind(arguments), arguments))(*values)
+            holds, call = self._bind(arguments)
+            return arrays.remember(self._bindings, key, (holds, _taking_all(call, arguments)))[1](*values)
         passed = [leaf.array for leaf in arguments.leaves]
         if arguments.framework != "numpy":
             key = arguments.framework, arguments.key, *[(leaf.shape, leaf.dtype) for leaf in arguments.leaves]
         else:
             key = arguments.key, *[(a.shape, a.dtype) for a in passed]
-        return (self._bindings.get(key) or arrays.remember(self._bindings, key, self._bind(arguments)))(*passed)
+        holds, call = self._bindings.get(key, _UNBOUND)
+        if not holds():
+            _, call = arrays.remember(self._bindings, key, self._bind(arguments))
+        return call(*passed)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -112,20 +121,34 @@ class Jitted(statics.Traceable):
         """By name where it has one, since a decorator takes the name by which its function would be found."""
         module: Any = sys.modules.get(self.__module__)
         for name in (getattr(self, "__qualname__", ""), *(vars(module) if module else ())):
-            if functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module) is self:
-                return name
-        return Jitted, (self._fn, self._target, self._static, self._dynamic)
+            if _look_up(self.__module__, name) is self:
+                if self.__module__ != "__main__":
+                    return name
+                # pickle sends a script's function by name, and cloudpickle by value, for workers that lack the script.
+                self._parts.__qualname__ = f"{name}._parts"
+                return _unpickled, (self._parts,)
+        return Jitted, self._parts()
+
+    @cached_property
+    def _parts(self) -> Callable[[], tuple[Any, ...]]:
+        parts = self._fn, self._target, self._static, self._dynamic
+
+        def function() -> tuple[Any, ...]:
+            return parts
+
+        function.__module__ = self.__module__
+        return function
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """The kernels for these arguments, what was fused into each, their vector and parallel axes, and scratch."""
         arguments = self._arguments(args, kwargs)
-        trace, sizes = self._trace(arguments)
+        trace, _, sizes = self._traces.find(arguments)
         return trace.program.explain(sizes, self._gpu(trace, arguments))
 
     def source(self, /, *args: Any, **kwargs: Any) -> str:
         """The LLVM IR for these arguments, or for a GPU the PTX."""
         arguments = self._arguments(args, kwargs)
-        trace, _ = self._trace(arguments)
+        trace, _, _ = self._traces.find(arguments)
         return trace.program.source(self._gpu(trace, arguments))
 
     def _static_floats(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[str]:
@@ -143,29 +166,24 @@ class Jitted(statics.Traceable):
     def _arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
         return Arguments(self._named(args, kwargs), len(args), self._static)
 
-    def _trace(self, arguments: Arguments) -> tuple[Trace, Sizes]:
-        leaves = arguments.leaves
-        patterns = [dynamic.pattern(self._dynamic, leaf.path, leaf.shape) for leaf in leaves]
-        key = arguments.key, *patterns, *(leaf.dtype for leaf in leaves)
-        traces = self._traces.get(key) or arrays.remember(self._traces, key, [])
-        for trace in traces:
-            if (sizes := trace.sizes_for(leaves)) is not None:
-                return trace, sizes
-        arguments.check(self._signature)
-        dynamic.check_keys(self._dynamic, arguments.named)
-        trace = Trace(self._fn, arguments, patterns, self._dynamic is not True, self._target)
-        traces.append(trace)
-        recompiles.note(self, arguments.named, leaves, patterns)
-        return trace, trace.sizes_for(leaves) or {}
-
-    def _bind(self, arguments: Arguments) -> Call:
-        trace, sizes = self._trace(arguments)
+    def _bind(self, arguments: Arguments) -> _Binding:
+        trace, snapshot, sizes = self._traces.find(arguments)
         unflatten = trace.unflatten
         if arguments.framework != "numpy":
             run = functools.partial(frameworks.adapter(arguments.framework).call, trace.operator, sizes)
-            return lambda *passed: unflatten(run(passed))
+            return snapshot.holds, lambda *passed: unflatten(run(passed))
         call = arrays.returning(trace.program, sizes, [leaf.array for leaf in arguments.leaves])
-        return call if unflatten is list else lambda *passed: unflatten(call(*passed))
+        return snapshot.holds, call if unflatten is list else lambda *passed: unflatten(call(*passed))
+
+
+def _look_up(module: str, name: str) -> Any:
+    return functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(module))
+
+
+def _unpickled(parts: Callable[[], tuple[Any, ...]]) -> Jitted:
+    """The function that `parts` belongs to, if that came by name; otherwise a new one."""
+    owner = _look_up("__main__", parts.__qualname__.removesuffix("._parts"))
+    return owner if isinstance(owner, Jitted) and owner._parts is parts else Jitted(*parts())
 
 
 def _taking_all(call: Call, arguments: Arguments) -> Call:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-import weakref
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from adjoin.calling import statics
-from adjoin.calling.arguments import Leaf
+from adjoin.calling.arguments import Arguments, Leaf
 from adjoin.calling.dynamic import Pattern
 from adjoin.errors import RecompileWarning, user_origin
 from adjoin.language import nesting
@@ -24,54 +23,63 @@ _MOST_FORMS = 8
 
 @dataclass(frozen=True)
 class _Form:
-    """One thing about an argument that a trace is fixed to."""
+    """One thing that a trace is fixed to."""
 
-    path: Path
-    aspect: str
+    subject: str
     key: object
     cure: str = field(compare=False)
 
 
-# The keys seen for each path and aspect; None once the function has been warned of.
-_seen: weakref.WeakKeyDictionary[Any, defaultdict[tuple[Path, str], set[object]] | None] = weakref.WeakKeyDictionary()
+class Recompiles:
+    def __init__(self, name: str) -> None:
+        self._name, self._has_warned = name, False
+        self._seen: defaultdict[str, set[object]] = defaultdict(set)
+
+    def note(self, arguments: Arguments, patterns: Sequence[Pattern], changed: Sequence[str], by_sizes: bool) -> None:
+        """Record a trace. `changed` names the captured values that caused it; `by_sizes` says that sizes did."""
+        if self._has_warned:
+            return
+        passed = {leaf.path: (leaf, pattern) for leaf, pattern in zip(arguments.leaves, patterns, strict=True)}
+        forms = [form for name, value in arguments.named for form in _forms(value, (name,), passed)]
+        names = tuple(name for name, _ in arguments.named)
+        cure = "Pass the same arguments each time, stacking those that vary."
+        forms.append(_Form("The number or order of its arguments", names, cure))
+        events = {f"The captured {name!r}": "Pass it as an argument: an array or a float." for name in changed}
+        if by_sizes:
+            events["What Python decided from its symbolic sizes"] = "Select with te.if_then_else, te.min and te.max."
+        for subject, cure in events.items():
+            self._seen[subject].add(None)  # the trace that came before the first change
+            forms.append(_Form(subject, object(), cure))
+        for form in forms:
+            self._seen[form.subject].add(form.key)
+        if changing := [form for form in forms if len(self._seen[form.subject]) >= _MOST_FORMS]:
+            self._has_warned = True
+            self._seen.clear()
+            reasons = " ".join(
+                f"{form.subject} has changed {_MOST_FORMS - 1} times. {form.cure}" for form in changing[:3]
+            )
+            # No stack level reaches the user's line through every framework.
+            message = f"{self._name!r} keeps being compiled again. {reasons}"
+            warnings.warn_explicit(message, RecompileWarning, *user_origin())
 
 
-def note(function: Any, named: Sequence[tuple[str, Any]], leaves: Sequence[Leaf], patterns: Sequence[Pattern]) -> None:
-    """Record that `function` was traced for these arguments."""
-    seen = _seen.setdefault(function, defaultdict(set))
-    if seen is None:
-        return
-    passed = {leaf.path: (leaf, pattern) for leaf, pattern in zip(leaves, patterns, strict=True)}
-    forms = [form for name, value in named for form in _forms(value, (name,), passed)]
-    names = tuple(name for name, _ in named)
-    forms.append(_Form((), "number or order", names, "Pass the same arguments each time, stacking those that vary."))
-    for form in forms:
-        seen[form.path, form.aspect].add(form.key)
-    if changing := [form for form in forms if len(seen[form.path, form.aspect]) >= _MOST_FORMS]:
-        _seen[function] = None
-        reasons = " ".join(
-            f"The {form.aspect} of {repr(nesting.show(form.path)) if form.path else 'its arguments'} has changed "
-            f"{_MOST_FORMS - 1} times. {form.cure}"
-            for form in changing[:3]
-        )
-        name = getattr(function, "__name__", "a jitted function")
-        # No stack level reaches the user's line through every framework.
-        warnings.warn_explicit(f"{name!r} keeps being compiled again. {reasons}", RecompileWarning, *user_origin())
+def _form(aspect: str, path: Path, key: object, cure: str) -> _Form:
+    return _Form(f"The {aspect} of {nesting.show(path)!r}", key, cure)
 
 
 def _forms(value: Any, path: Path, passed: Mapping[Path, tuple[Leaf, Pattern]]) -> Iterator[_Form]:
     if nesting.is_container(value):
         items = value if isinstance(value, dict) else dict(enumerate(value))
         cure = "Keep its length and keys fixed, or stack its items into one array and name that axis in dynamic=."
-        yield _Form(path, "structure", (type(value), *items), cure)
+        yield _form("structure", path, (type(value), *items), cure)
         for key, item in items.items():
             yield from _forms(item, (*path, key), passed)
     elif path in passed:
         leaf, pattern = passed[path]
-        yield _Form(path, "shape", pattern, "Name the axes that vary in dynamic=, or give dynamic=True.")
-        yield _Form(path, "dtype", leaf.dtype, "Convert it to one dtype before the call.")
+        yield _form("shape", path, pattern, "Name the axes that vary in dynamic=, or give dynamic=True.")
+        yield _form("dtype", path, leaf.dtype, "Convert it to one dtype before the call.")
     else:
-        yield _Form(path, "value", statics.key(value, path), _cure_for(value))
+        yield _form("value", path, statics.key(value, path), _cure_for(value))
 
 
 def _cure_for(value: Any) -> str:

@@ -49,10 +49,12 @@ class Trace:
         default = tracing.default_float_for((t.dtype for leaf, t in pairs if not leaf.is_weak), of_integers)
         context = tracing.Context(default, of_integers, assumptions, is_jitted=True, first_serial=graph.next_serial())
         outputs: list[graph.Tensor] = []
+        self.fixed: list[object] = []  # a key for each result that is not a tensor
 
         def noted(value: Any, path: Path) -> Any:
             if not isinstance(value, Operators | np.ndarray):
-                return _fixed(value)
+                self.fixed.append(_key_of_fixed(value))
+                return value
             outputs.append(as_node(value))
             return _Result(len(outputs) - 1)
 
@@ -79,16 +81,15 @@ def _placeholder(leaf: Leaf, shape: tuple[ir.Expr, ...]) -> graph.Tensor:
     return graph.Input(name=name, shape=shape, dtypes=(dtypes.parse(leaf.dtype),)).outputs[0]
 
 
-def _fixed(result: Any) -> Any:
+def _key_of_fixed(result: Any) -> object:
     """A result that is not a tensor. Every call returns this very object, so it must be one that cannot change."""
     try:
-        statics.key(result, ("result",))
+        return statics.key(result, ("result",))
     except TraceError:
         raise TraceError(
             f"the function returned a {type(result).__name__}, which is not a tensor or a fixed value. "
             "Return tensors, alone or in tuples, lists and dicts."
         ) from None
-    return result
 
 
 def _unflattener(template: Any) -> Callable[[list[Array]], Any]:

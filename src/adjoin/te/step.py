@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from adjoin.captures import repeats
 from adjoin.errors import ScanError, ShapeError, TraceError
 from adjoin.ir import dtypes, graph, walks
 from adjoin.ir.dtypes import DType
@@ -71,7 +72,7 @@ def _run(
         carry = filled(init, {path: Tensor(node).copy() for path, node in carries.items()})
         return step(carry, filled(xs, {path: Tensor(node).copy() for path, node in slices.items()}, "xs"))
 
-    return once()
+    return repeats.as_step(step, once)
 
 
 def _matched(carries: dict[Path, Node], returned: dict[Path, Any]) -> list[Any]:

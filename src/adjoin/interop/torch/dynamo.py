@@ -16,6 +16,7 @@ import numpy as np
 import torch
 
 from adjoin.calling import versions
+from adjoin.captures.snapshot import Snapshot
 from adjoin.interop.torch import objects
 from adjoin.language import nesting
 
@@ -30,7 +31,10 @@ class _Site:
     arguments: Any  # as `objects.taken_apart` gives them
     is_passed: Sequence[bool]
     fixed: Sequence[Any]
-    result: _Parted | None = None  # known once the call has been traced
+    # These are known once the call has been traced.
+    result: _Parted | None = None
+    captured: Snapshot | None = None
+    numbers: tuple[tuple[Any, str, Any], ...] = ()  # as `Snapshot.numbers` gives them
 
 
 class _Parted:
@@ -66,6 +70,9 @@ def _filled(empty: Any, leaves: Iterator[Any]) -> Any:
 # Attributes, since Dynamo reads a list or a dict once, and would miss a site that is added while it traces.
 _sites = types.SimpleNamespace()
 _serials = itertools.count()
+# Dynamo guards on a module's attribute by reading it before each call. So this one checks what a site captured.
+_unchanged = types.ModuleType("adjoin_unchanged")
+_unchanged.__getattr__ = lambda name: getattr(_sites, name).captured.holds()  # type: ignore[method-assign]
 
 
 def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -75,8 +82,15 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     parted = _Parted(objects.taken_apart((args, kwargs)), (torch.Tensor, int, float))
     site = _new_site(objects.name_of(function), parted.nesting, parted.is_passed, *parted.fixed)
     tensors = _in_graph(site, *parted.passed)
+    if not getattr(_unchanged, site) or _is_rewritten(getattr(_sites, site).numbers):
+        return _outside_graph(function, args, kwargs)
     result = getattr(_sites, site).result
     return _joined(result.nesting, result.is_passed, tensors, result.fixed)
+
+
+def _is_rewritten(numbers: Sequence[tuple[Any, str, Any]]) -> bool:
+    """Whether the compiled code has set one. Dynamo puts such a change off, so the trace has not seen it."""
+    return any([getattr(owner, name) != value for owner, name, value in numbers])
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
@@ -97,5 +111,9 @@ def _in_graph(name: str, *passed: Any) -> tuple[torch.Tensor, ...]:
     args, kwargs = objects.put_together(_joined(site.arguments, site.is_passed, passed, site.fixed))
     result = _Parted(site.function(*args, **kwargs), (torch.Tensor,))
     tensors, result.passed = tuple(result.passed), []
-    site.result = site.result or result
+    if site.result is None:
+        # The first run may have filled a cache. If the second changes what it reads too, so will every call.
+        site.result, site.captured = result, Snapshot({"function": site.function, "arguments": site.fixed})
+        site.numbers = site.captured.numbers()
+        site.function(*args, **kwargs)
     return tensors

@@ -1,0 +1,112 @@
+"""Tests that a value which can change in place has not. Each is made from the value as it is now."""
+
+from __future__ import annotations
+
+import operator
+import pickle
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from adjoin.weak import WeakValues
+
+Test = Callable[[], bool]
+_NUMBERS = (int, float, complex, str, bytes)
+
+
+def are_same(now: Sequence[Any], then: Sequence[Any]) -> bool:
+    """The same objects, or numbers and strings that trace alike: 1 and 1.0 differ, and so do 0.0 and -0.0."""
+    return len(now) == len(then) and (all(map(operator.is_, now, then)) or all(map(_is_same, now, then)))
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    if a is b or type(a) is not type(b):
+        return a is b
+    if isinstance(a, tuple):
+        return are_same(a, b)
+    if isinstance(a, np.generic):
+        return bool(a.tobytes() == b.tobytes())
+    return issubclass(type(a), _NUMBERS) and repr(a) == repr(b)
+
+
+def same_answer(get: Callable[[], Any]) -> Test:
+    answer = [get()]
+    return lambda: are_same([get()], answer)
+
+
+def items_of(box: Any) -> list[Any]:
+    return [*box, *box.values()] if isinstance(box, dict) else [*box]
+
+
+def same_items(box: Any) -> Test:
+    items = items_of(box)
+    return lambda: are_same(items_of(box), items)
+
+
+class _Copy:
+    def __init__(self, array: np.ndarray[Any, Any]) -> None:
+        self.array, self.layout = array, (array.shape, array.dtype, array.strides)
+        self.data = bytearray(array.tobytes())
+        self.objects = array.copy() if array.dtype.hasobject else None  # so that their addresses are not reused
+        self.is_contiguous = array.flags.c_contiguous and array.dtype.kind in "biuf"
+
+    def matches(self) -> bool:
+        array = self.array
+        # A bytearray compares itself with a contiguous buffer where that lies.
+        is_laid_out = (array.shape, array.dtype, array.strides) == self.layout
+        return is_laid_out and self.data == (array if self.is_contiguous else array.tobytes())
+
+
+# The traces of a function share one copy of each array.
+_copies: WeakValues[_Copy] = WeakValues()
+
+
+def same_elements(array: np.ndarray[Any, Any]) -> Test:
+    """NumPy may have computed with the array during the trace, so its identity is not enough."""
+    chain = [array]
+    while isinstance(chain[-1].base, np.ndarray):
+        chain.append(chain[-1].base)
+    if not any(a.flags.writeable for a in chain) and not _is_writable_buffer(chain[-1].base):
+        owner = chain[-1]
+        return lambda: not owner.flags.writeable
+    copy = _copies.get(id(array))
+    if copy is None or not copy.matches():
+        copy = _copies[id(array)] = _Copy(array)
+    return copy.matches
+
+
+def _is_writable_buffer(base: Any) -> bool:
+    try:
+        return not memoryview(base).readonly
+    except TypeError:
+        return is_torch(base, "Tensor")
+
+
+def is_torch(value: Any, kind: str) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and issubclass(type(value), operator.attrgetter(kind)(torch))
+
+
+def state_of(value: Any) -> Any:
+    """All that a library's object holds, in a form that == compares. None if it will not say."""
+    try:
+        if is_torch(value, "Generator"):
+            return bytes(value.get_state().tolist())
+        if is_torch(value, "Tensor"):
+            torch = sys.modules["torch"]
+            # While PyTorch traces, its modes would answer with tensors that hold no data.
+            with torch.utils._python_dispatch._disable_current_modes():
+                data = value.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy()
+            return value.shape, value.dtype, data.tobytes()
+        return pickle.dumps(value)
+    except Exception:  # pickling runs the library's own code, which may raise anything
+        return None
+
+
+def same_state(value: Any) -> Test | None:
+    if (state := state_of(value)) is not None:
+        return lambda: bool(state_of(value) == state)
+    # A generator function's object cannot be saved, and each use moves it on.
+    return (lambda: False) if isinstance(value, Iterator) else None
