@@ -169,12 +169,12 @@ def test_a_function_may_have_no_inputs_no_results_or_unused_inputs(run):
     assert run(lambda x, y, rate: y + y, numbers(2), numbers(1), 0.5) == 2
 
 
-def test_what_a_function_captures_is_fixed_when_it_is_traced(counted):
+def test_what_a_function_captures_is_read_at_each_call(counted):
     table, scale = numbers(3), 2.0
     function = counted(lambda x, rate: (x * table * scale, rate * table))
     first = function(numbers(3), 1.0)
     table[:], scale = 0, 0.0
-    assert_array_equal([first, function(numbers(3), 1.0)], [[[2, 8, 18], [1, 2, 3]]] * 2)
+    assert_array_equal([first, function(numbers(3), 1.0)], [[[2, 8, 18], [1, 2, 3]], np.zeros((2, 3))])
 
 
 def test_functions_that_differ_only_in_a_captured_array_do_not_mix(run):

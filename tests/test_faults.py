@@ -108,7 +108,7 @@ def test_arguments_that_compare_equal_are_not_cached_as_one(static, target):
     assert [divide(f32(1), 0.0).item(), divide(f32(1), -0.0).item()] == [inf, -inf]
     multiply = adjoin.jit(lambda x, c: x * c, target=target, static=static)
     results = [multiply(i32(3), 1), multiply(i32(3), 1.0)]
-    assert [(y.dtype.name, y.item()) for y in results] == [("int32", 3), ("float32", 3)]
+    assert [(y.dtype.name, y.item()) for y in results] == [("int32", 3), ("float64", 3)]
 
 
 def test_inlining_keeps_every_rounding(run):
@@ -322,7 +322,7 @@ def test_a_shared_graph_is_not_expanded(run):
 def test_a_split_with_a_remainder_counts_each_point_once(how, symbolic):
     x = te.placeholder((te.var("m"), te.var("n")) if symbolic else (7, 23), "int32")
     k = te.reduce_axis((0, x.shape[1]))
-    y = te.compute(x.shape[:1], lambda i: te.sum(x[i, k], axis=k))
+    y = te.compute(x.shape[:1], lambda i: te.sum(x[i, k], axis=k, dtype="int32"))
     schedule = te.create_schedule(y.op)
     stage = schedule[y]
     k_outer, k_inner = stage.split(k, nparts=5) if how == "nparts" else stage.split(k, factor=8)

@@ -38,7 +38,8 @@ class Traces:
         patterns = [dynamic.pattern(self._dynamic, leaf.path, leaf.shape) for leaf in leaves]
         key = arguments.key, frameworks.default_float(arguments.framework), *patterns, *(leaf.dtype for leaf in leaves)
         known = self._known.get(key, [])
-        fresh, stale = [], []
+        fresh: list[tuple[Trace, Snapshot]] = []
+        stale: list[tuple[Trace, Snapshot]] = []
         for trace, snapshot in known:
             holds = snapshot.holds()
             if holds and (sizes := trace.sizes_for(leaves)) is not None:

@@ -314,7 +314,7 @@ class Reach:
 
     def _watch_state(self, name: str, value: Any) -> None:
         """A library's code is not followed, so it may read all that its object holds."""
-        is_frozen = type(value).__hash__ not in (None, object.__hash__)
+        is_frozen = inspect.getattr_static(type(value), "__hash__") not in (None, object.__hash__)
         is_plain = _is_plain(value) or contents.is_torch(value, "nn.Module")
         is_fixed = isinstance(value, io.IOBase) or owners.package_of(type(value)) in ("logging", "jax", "jaxlib")
         if not (is_frozen or is_plain or is_fixed):
