@@ -1,5 +1,7 @@
 """A name is only a label: whatever it holds, the code, the cache and the results are the same."""
 
+import gc
+
 import numpy as np
 import pytest
 from emulator import emulated
@@ -35,12 +37,18 @@ def built(name, target):
 
 
 @pytest.mark.parametrize("target", ["cpu", "cuda"])
+def source(function):
+    """The terms of an index are in the order in which they were made, so none may be left from an earlier plan."""
+    gc.collect()
+    return function.source()
+
+
 def test_names_change_neither_the_code_nor_its_entry_in_the_cache(name, target):
     with emulated():
         plain, plain_loops = built("plain", target)
         entries = cache.usage().entries
         odd, loops = built(name, target)
-        assert cache.usage().entries == entries and odd.source() == plain.source()
+        assert cache.usage().entries == entries and source(odd) == source(plain)
         assert all(map(str.isprintable, (loops + odd.explain()).split("\n")))
         assert loops.count("in range(") == plain_loops.count("in range(")
         assert odd.explain().count("\n") == plain.explain().count("\n")

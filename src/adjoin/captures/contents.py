@@ -106,7 +106,7 @@ def state_of(value: Any) -> Any:
 
 
 def same_state(value: Any) -> Test | None:
-    if (state := state_of(value)) is not None:
-        return lambda: bool(state_of(value) == state)
-    # A generator function's object cannot be saved, and each use moves it on.
-    return (lambda: False) if isinstance(value, Iterator) else None
+    if isinstance(value, Iterator):
+        return lambda: False  # each use moves it on
+    state = state_of(value)
+    return None if state is None else lambda: bool(state_of(value) == state)
