@@ -113,6 +113,12 @@ def test_outliers_count_in_the_end_bins_and_nan_in_none():
     equal(ops.histogram_fixed_width_d(x, np.float32([0, 4]), 4), [3, 1, 0, 4])
 
 
+def test_numbers_and_integers_do_not_bring_in_the_default_float():
+    assert ops.xlogy(2.0, 3.0).dtype == np.float32
+    assert adjoin.jit(lambda x: ops.gelu(0.5))(np.ones(3)).dtype == np.float32
+    assert ops.histogram_fixed_width_d(np.int32([1, 2]), np.int32([0, 4]), 2).dtype == np.int32
+
+
 def test_the_bins_of_integers_are_exact():
     ends = np.int32([-(2**31), 2**31 - 1])
     equal(ops.histogram_fixed_width_d(np.int32([*ends, -1, 0, 1]), ends, 2), [2, 3])
