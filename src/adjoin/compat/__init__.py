@@ -1,4 +1,4 @@
-"""Programs that are written for TVM, AKG and TBE, run as they are.
+"""The dialects in which programs for TVM, AKG and TBE are written.
 
 The dialects are names over the core, which knows nothing of them. They are loaded when a program first imports one.
 """
