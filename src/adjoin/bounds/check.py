@@ -15,7 +15,6 @@ from adjoin.errors import BoundsError
 from adjoin.ir import build, graph, index, logic, printer, transform
 from adjoin.ir.expr import FALSE, TRUE, Expr, Fail, Load, Source, postorder
 from adjoin.ir.graph import Stage, Tensor, Update
-from adjoin.ir.requirements import Requirement
 from adjoin.ir.rewrite import substitute, with_operands
 
 _ADVICE = "Guard it with te.if_then_else in the same stage, clip the index, or correct the shape."
@@ -79,9 +78,6 @@ class _Checker:
     def _test(self, stage: Stage, update: Update, verb: str, access: Load, need: Expr) -> int:
         """The code with which to check an access as it runs, or 0 if a check of the sizes covers it."""
         source = access.source
-        if isinstance(source, Tensor) and isinstance(source.stage, Requirement):
-            self.failures.append(f"in {stage}, {source.stage.complaint}")
-            return len(self.failures)
         what = f"{stage} {verb} {printer.show(access)}"
         outside = f"outside {source.name!r} of shape {printer.show_shape(source.shape)}"
         complaint = source.stage.complaint if isinstance(source, Tensor) else ""

@@ -6,19 +6,10 @@ from data, and only where the value is needed.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from adjoin.ir import build, graph, index, logic
 from adjoin.ir.expr import TRUE, Expr
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Requirement(graph.Input):
-    """One zero. Reading past it raises `complaint`."""
-
-    complaint: str
 
 
 def required(condition: Expr, value: Expr, complaint: str) -> Expr:
@@ -26,5 +17,5 @@ def required(condition: Expr, value: Expr, complaint: str) -> Expr:
     if condition is TRUE:
         return value
     zero = np.zeros(1, value.dtype.numpy)
-    stage = Requirement(name="check", shape=(index.ONE,), dtypes=(value.dtype,), value=zero, complaint=complaint)
+    stage = graph.Input(name="check", shape=(index.ONE,), dtypes=(value.dtype,), value=zero, complaint=complaint)
     return build.op("add", value, stage.outputs[0](logic.select(condition, index.ZERO, index.ONE)))

@@ -12,7 +12,7 @@ from typing import Any, NoReturn, TypeGuard
 
 import numpy as np
 
-from adjoin.errors import DTypeError, ShapeError, TraceError
+from adjoin.errors import DTypeError, ShapeError, TraceError, user_origin
 from adjoin.ir import build, dtypes, graph, index, logic, operations, poly, printer
 from adjoin.ir import expr as ir
 from adjoin.ir.dtypes import BOOL, FLOAT64, INT64, DType
@@ -373,7 +373,7 @@ def _power(base: Expr, exponent: Expr) -> Expr:
     complaint = f"the integer power ({base}) ** ({exponent}) {trouble}. Make the base a float, as in 2.0 ** k."
     if holds is ir.FALSE:
         raise DTypeError(complaint)
-    return Expr(required(holds, power.node, complaint), dtype, weak)
+    return Expr(required(holds, power.node, f"at {user_origin()}, {complaint}"), dtype, weak)
 
 
 def _needs_a_float(base: Expr, exponent: Expr) -> bool:
