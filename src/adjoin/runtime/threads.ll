@@ -342,9 +342,22 @@ done:
   ret ptr %worker
 
 give_up:
-  ; All three accept null.
-  call void @PyThread_free_lock(ptr %finish_bell)
-  call void @PyThread_free_lock(ptr %bell)
+  call void @free_lock(ptr %finish_bell)
+  call void @free_lock(ptr %bell)
   call void @free(ptr %worker)
   ret ptr null
+}
+
+; Not every build of CPython accepts null here.
+define internal void @free_lock(ptr %lock) nounwind {
+entry:
+  %is_null = icmp eq ptr %lock, null
+  br i1 %is_null, label %done, label %free
+
+free:
+  call void @PyThread_free_lock(ptr %lock)
+  br label %done
+
+done:
+  ret void
 }

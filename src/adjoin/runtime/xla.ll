@@ -21,13 +21,22 @@
 
 declare i32 @memcmp(ptr, ptr, i64)
 
-; The caller holds the GIL, so there is one writer at a time.
+; A free-threaded Python may have several writers at once.
 define void @adjoin_xla_publish(ptr %new) nounwind {
+entry:
   %key = getelementptr %Entry, ptr %new, i64 0, i32 1
   %bucket = call ptr @bucket(ptr %key)
-  %first = load ptr, ptr %bucket
+  br label %try
+
+try:
+  %first = phi ptr [ null, %entry ], [ %seen, %try ]
   store ptr %first, ptr %new
-  store atomic ptr %new, ptr %bucket release, align 8
+  %outcome = cmpxchg ptr %bucket, ptr %first, ptr %new acq_rel acquire, align 8
+  %seen = extractvalue { ptr, i1 } %outcome, 0
+  %is_in = extractvalue { ptr, i1 } %outcome, 1
+  br i1 %is_in, label %done, label %try
+
+done:
   ret void
 }
 
@@ -46,7 +55,8 @@ read_extension:
   br i1 %is_query, label %describe, label %look_up
 
 describe:
-  ; XLA refuses a handler whose version of the interface it no longer serves.
+  ; XLA refuses a version of the interface that is newer than its own, or that it no longer serves. So this is the
+  ; newest that every supported JAX takes: that of JAX 0.10.
   %metadata_at = getelementptr %Extension, ptr %extension, i64 0, i32 3
   %metadata = load ptr, ptr %metadata_at
   %version_at = getelementptr %Metadata, ptr %metadata, i64 0, i32 1

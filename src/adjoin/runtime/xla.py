@@ -9,7 +9,7 @@ from __future__ import annotations
 import ctypes
 import hashlib
 from collections.abc import Sequence
-from pathlib import Path
+from importlib import resources
 from typing import Any
 
 from numpy.typing import NDArray
@@ -42,7 +42,7 @@ class Handler:
         machine = host.processor()
         files = ("x86_64.ll" if machine.is_x86 else "aarch64.ll", "xla.ll")
         llvm_ir = f'@unknown_kernel = private constant [{len(_UNKNOWN_KERNEL) + 1} x i8] c"{_UNKNOWN_KERNEL}\\00"\n'
-        llvm_ir += "".join(Path(__file__).with_name(file).read_text(encoding="utf-8") for file in files)
+        llvm_ir += "".join((resources.files(__package__) / file).read_text(encoding="utf-8") for file in files)
         self._library = native.load(cache.fetch(llvm_ir, machine, lambda: native.object_code(llvm_ir, machine)))
         self.address = self._library.address("adjoin_xla_handler")
         self._publish = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(self._library.address("adjoin_xla_publish"))
