@@ -9,7 +9,7 @@ import pytest
 
 from adjoin.calling import versions
 
-# An old framework lacks nearly every name that the adapters use.
+# This framework lacks every name that the adapters use. Calls on NumPy's arrays must still work.
 SCRIPT = """
 import sys, types
 import numpy as np, pytest, adjoin
@@ -27,13 +27,17 @@ print(refusal.value)
 
 
 @pytest.mark.parametrize(
-    ("package", "version", "array_type", "wanted"),
-    [("torch", "1.13.1+cu117", "Tensor", "2.7"), ("jax", "0.9.2", "Array", "0.10")],
+    ("package", "version", "array_type", "message"),
+    [
+        ("torch", "1.13.1+cu117", "Tensor", "torch 1.13.1+cu117 is installed, but Adjoin needs 2.7 or newer"),
+        ("jax", "0.9.2", "Array", "jax 0.9.2 is installed, but Adjoin needs 0.10 or newer"),
+        ("jax", "7.0.dev1", "Array", "Adjoin cannot work with jax 7.0.dev1: "),
+    ],
 )
-def test_an_old_framework_is_refused_by_version_and_numpy_still_works(package, version, array_type, wanted):
+def test_a_framework_that_cannot_work_is_refused_by_version(package, version, array_type, message):
     done = subprocess.run([sys.executable, "-c", SCRIPT, package, version, array_type], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert f"{package} {version} is installed, but Adjoin needs {wanted} or newer" in done.stdout
+    assert message in done.stdout
 
 
 def test_no_extra_downgrades_a_framework():

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, cast
@@ -113,11 +112,9 @@ def call_in_dynamo(function: Callable[..., Any], args: tuple[Any, ...], kwargs: 
 
 @functools.cache
 def gpu_arrays(framework: str) -> GpuArrays:
-    versions.check(framework)
-    return cast(GpuArrays, importlib.import_module(_GPU_MODULES[framework]))
+    return cast(GpuArrays, versions.load(framework, _GPU_MODULES[framework]))
 
 
 @functools.cache
 def adapter(framework: str) -> Adapter:
-    versions.check(framework)
-    return cast(Adapter, importlib.import_module(f"adjoin.interop.{framework}"))
+    return cast(Adapter, versions.load(framework, f"adjoin.interop.{framework}"))

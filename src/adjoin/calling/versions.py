@@ -2,12 +2,28 @@
 
 from __future__ import annotations
 
+import importlib
 import re
 import sys
+from types import ModuleType
 
 from adjoin.errors import Error
 
 OLDEST = {"torch": (2, 7), "jax": (0, 10)}
+
+
+def load(package: str, adapter: str) -> ModuleType:
+    """Import our module for an imported framework. The extras set no upper limit, so it may have changed under us."""
+    check(package)
+    try:
+        return importlib.import_module(adapter)
+    except Error:
+        raise
+    except (AttributeError, ImportError, RuntimeError, TypeError) as error:
+        raise Error(
+            f"Adjoin cannot work with {package} {sys.modules[package].__version__}: {error}. "
+            "Upgrade Adjoin, install a version that its docs list as tried, or pass NumPy arrays."
+        ) from error
 
 
 def check(package: str) -> None:
