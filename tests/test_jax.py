@@ -62,7 +62,12 @@ def assert_close(got, want):
 
 def calls(fn, *args):
     """The equations of `fn` that run our kernels."""
-    return [eqn for eqn in jax.make_jaxpr(fn)(*args).eqns if eqn.primitive.name == "adjoin"]
+
+    def within(jaxpr):
+        for eqn in jaxpr.eqns:
+            yield from within(eqn.params["jaxpr"]) if eqn.primitive.name == "jit" else [eqn]
+
+    return [eqn for eqn in within(jax.make_jaxpr(fn)(*args)) if eqn.primitive.name == "adjoin"]
 
 
 def python(*args, **variables):
@@ -250,6 +255,25 @@ def test_integer_and_unused_outputs_have_no_head(normal):
     assert jax.grad(lambda x: fn(x)["at"] * 1.0)(x).tolist() == [0] * 4
 
 
+@pytest.mark.parametrize("dynamic", [None, True])
+def test_no_zero_stands_for_a_missing_derivative_and_meets_an_infinity(dynamic):
+    fn = adjoin.jit(lambda a, b: (a * te.stop_gradient(b), b * b, te.stop_gradient(a)), dynamic=dynamic)
+    x = jnp.float32([0, 4, 9])
+    for wrap in jax.jit, jax.vmap, jax.checkpoint:
+        assert jax.grad(lambda x, f=wrap(fn): f(x, jnp.sqrt(x))[0].sum())(x).tolist() == [0, 2, 3]  # noqa: B008
+    assert jax.jvp(lambda x: jnp.sqrt(fn(x, x)[2]), [x], [x])[1].tolist() == [0, 0, 0]
+
+
+def test_a_result_with_no_gradient_may_go_where_reverse_mode_cannot():
+    fn = adjoin.jit(lambda x: (topi.sum(x * x), te.stop_gradient(topi.max(x))))
+
+    def loss(x):
+        total, top = fn(x)
+        return total * lax.while_loop(lambda top: top > 1, lambda top: top / 2, top)
+
+    assert jax.grad(loss)(jnp.float32([1, 3])).tolist() == [1.5, 4.5]
+
+
 def test_a_function_may_return_its_argument_twice_or_nothing(normal):
     x, twice = normal(3), adjoin.jit(lambda x: (x, x))
     assert_close(twice(x), (x, x))
@@ -279,6 +303,61 @@ def test_custom_and_stopped_gradients_hold_under_every_transformation(normal, x6
 
     args = normal(2, 3, 5), normal(5, 4)
     assert_close(*(jax.jit(derivatives, static_argnums=0)(f, *args) for f in (fn, twin)))
+
+
+NOT_LINEAR = {
+    "sign": lambda x, head: topi.sign(head),
+    "clipped": lambda x, head: topi.clip(head, -0.5, 0.5),
+    "normalised": lambda x, head: head / topi.sqrt(1 + topi.sum(head * head)),
+    "shifted": lambda x, head: head + x,
+    "headless": lambda x, head: x,
+    "guided": lambda x, head: topi.where(head > 0, head, 0),
+    "largest": lambda x, head: x * topi.max(head),
+    "stopped": lambda x, head: te.stop_gradient(head * x),
+    "in a scan": lambda x, head: adjoin.scan(lambda c, h: (c * h + h, c), head[0] * 0, head)[1],
+}
+LINEAR = {
+    "masked": lambda x, head: topi.where(x > 0, head, np.zeros(5)) / (1 + x * x),
+    "centred": lambda x, head: head - topi.sum(head * x) * te.stop_gradient(x),
+    "moved": lambda x, head: topi.concatenate(
+        [topi.take(head, topi.argmax(x))[None], -head[2:], topi.zeros_like(x[:1])]
+    ),
+    "derived": lambda x, head: te.gradient(topi.softmax(x), [x], head)[0],
+    "in a scan": lambda x, head: adjoin.scan(lambda c, hx: (c * hx[1] + hx[0], c), head[0] * 0, (head, x))[1],
+}
+
+
+def with_rule(rule):
+    return adjoin.custom_gradient(lambda x: x * 2, lambda out, inputs, head: [rule(*inputs, head)])
+
+
+@pytest.mark.parametrize("name", NOT_LINEAR)
+def test_forward_mode_is_refused_through_a_rule_that_is_not_linear(name, normal):
+    with pytest.raises(adjoin.Error, match=r"test_jax\.py:\d+\) is not linear in its head"):
+        jax.jacfwd(adjoin.jit(with_rule(NOT_LINEAR[name])))(normal(5))
+
+
+@pytest.mark.parametrize("name", LINEAR)
+def test_forward_mode_is_the_transpose_of_a_linear_rule(name, normal, x64):
+    fn, x = adjoin.jit(with_rule(LINEAR[name])), normal(5)
+    assert_close(jax.jacfwd(fn)(x), jax.jacrev(fn)(x))
+
+
+@pytest.mark.parametrize("checkpoint", [None, 2])
+def test_a_rule_that_is_not_linear_stops_only_forward_mode_through_itself(checkpoint):
+    signed = with_rule(NOT_LINEAR["sign"])
+
+    @adjoin.jit(dynamic=True)
+    def fn(xs, scale):
+        return topi.sum(adjoin.scan(lambda c, x: (c + signed(x), c), xs[0] * 0, xs, checkpoint=checkpoint)[0]) * scale
+
+    xs, scale = jnp.ones((3, 2)), jnp.float32(-4)
+    for forward in jax.hessian(fn), jax.jit(jax.jacfwd(fn)), lambda *args: jax.linearize(fn, *args)[1](*args):
+        with pytest.raises(adjoin.Error, match="not linear in its head"):
+            forward(xs, scale)
+    assert jax.jacfwd(fn, 1)(xs, scale) == 12
+    assert jax.vmap(jax.grad(jax.checkpoint(fn)), (0, None))(xs[None], scale).tolist() == [[[-1, -1]] * 3]
+    assert jax.jacrev(jax.grad(fn, 1))(xs, scale).tolist() == [[1, 1]] * 3
 
 
 def test_a_second_derivative_follows_a_rule_to_arguments_that_the_first_does_not_read(normal, x64):
@@ -327,6 +406,15 @@ def test_one_function_follows_the_x64_setting():
             at, wide, narrow = fn(x, np.float32(0.5))
             assert (at.dtype, wide.dtype, narrow.dtype) == (f"int{bits}", f"float{bits}", "float32")
             assert (at.tolist(), wide.tolist()) == (1, [0.5, 1.5, 1])
+
+
+@pytest.mark.parametrize(("dtype", "sign"), [("int64", 1), ("int64", -1), ("uint64", 2)])
+def test_an_integer_result_that_32_bits_cannot_hold_is_an_error_without_x64(dtype, sign):
+    fn = adjoin.jit(lambda x: x.astype(dtype) * (sign * 2**20), dynamic=True)
+    fitting = np.arange(2048 - 37, 2048, dtype=np.int32)
+    assert fn(jnp.asarray(fitting)).tolist() == [int(n) * sign * 2**20 for n in fitting]
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r"test_jax\.py.* does not fit in u?int32"):
+        jax.vmap(fn)(jnp.asarray(fitting[None] + 2)).block_until_ready()
 
 
 def test_saved_64_bit_values_survive_without_x64(normal):

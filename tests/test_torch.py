@@ -137,8 +137,8 @@ def test_several_outputs_may_be_unused_integer_repeated_or_an_input():
     where, log, taken, nothing = out["rest"]
     assert (where, where.requires_grad, nothing) == (x.argmax(), False, None)
     assert log.isnan().any() and out["same"].data_ptr() != x.data_ptr()
-    got = grad((out["exp"] + 2 * out["again"] + out["same"]).sum() + taken.sum(), [x, unused])
-    assert_close(got, (3 * x.exp() + 1 + torch.tensor([0, 2, 0, 0, 1]), torch.zeros_like(unused)))
+    got = grad((out["exp"] + 2 * out["again"] + out["same"]).sum() + taken.sum(), [x, unused], allow_unused=True)
+    assert_close(got, (3 * x.exp() + 1 + torch.tensor([0, 2, 0, 0, 1]), None))
     assert not adjoin.jit(lambda x: topi.argmax(x))(x).requires_grad
 
 
@@ -184,11 +184,10 @@ def test_nothing_is_recorded_without_grad_mode(mode):
     assert_close(y, eager_layer(x, model.w))
 
 
-@pytest.mark.parametrize("changed", ["input", "output"])
-def test_changing_a_saved_tensor_in_place_is_pytorchs_error(changed):
+def test_changing_a_saved_argument_in_place_is_pytorchs_error():
     x, w = torch.randn(5, 4), nn.Parameter(torch.randn(4, 3))
     y = layer(x, w)
-    (x if changed == "input" else y).add_(1)
+    x.add_(1)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         y.sum().backward()
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, TypeVar
 
-from adjoin.autodiff import residuals
+from adjoin.autodiff import dependence, linearity, residuals
 from adjoin.autodiff.reverse import adjoints
 from adjoin.calling.program import Program
 from adjoin.ir import dtypes, graph, narrow, transform
@@ -66,6 +67,29 @@ class Operator:
     def derived(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], residuals: int = 0) -> Operator:
         return Operator(inputs, outputs, self.target, self._equal, self._given, residuals=residuals)
 
+    @cached_property
+    def linked(self) -> Flags:
+        """The inputs that some output has a derivative in."""
+        found = set(walk(self.outputs, dependence.sources))
+        return tuple(tensor in found and tensor.dtype.is_float for tensor in self.inputs)
+
+    @_remembered
+    def varying(self, needed: Flags) -> Flags:
+        """The outputs that have a derivative in some `needed` input."""
+        found = dependence.varying(self.outputs, compress(self.inputs, needed))
+        return tuple(tensor in found for tensor in self.outputs)
+
+    @_remembered
+    def reached(self, needed: Flags, headed: Flags) -> Flags:
+        """The `needed` inputs that get a gradient from the `headed` outputs."""
+        found = dependence.reached([*compress(self.outputs, headed)], compress(self.inputs, needed))
+        return tuple(tensor in found for tensor in self.inputs)
+
+    @_remembered
+    def check_linear(self, needed: Flags) -> None:
+        """Refuse a gradient that is not linear in its heads."""
+        linearity.check(self.outputs, compress(self.inputs, needed))
+
     @_remembered
     def gradient(self, needed: Flags, headed: Flags) -> Operator:
         """From the inputs and a head for each `headed` output, to the gradient of each `needed` input.
@@ -78,6 +102,10 @@ class Operator:
         seeds = [(t, stages.converted(head, t.dtype.arithmetic)) for t, head in zip(chosen, heads, strict=True)]
         found = zip(adjoints(seeds, wanted, {}), wanted, strict=True)
         return self.derived([*self.inputs, *heads], [stages.converted(adjoint, t.dtype) for adjoint, t in found])
+
+    def reached_gradients(self, needed: Flags, headed: Flags) -> list[Tensor]:
+        """The outputs of `gradient` for the inputs that are `reached`. The others are zeros."""
+        return [*compress(self.gradient(needed, headed).outputs, compress(self.reached(needed, headed), needed))]
 
     def _full_gradient(self, needed: Flags) -> Operator:
         """With a head for every output that can have one."""
@@ -92,10 +120,10 @@ class Operator:
 
     @_remembered
     def lean_gradient(self, needed: Flags, headed: Flags) -> Operator:
-        """`gradient`, taking only the inputs that are `reread`, and then the heads."""
+        """`gradient`, taking only the inputs that are `reread`, and then the heads, for those `reached`."""
         whole = self.gradient(needed, headed)
         inputs = [self.inputs[at] for at in self.reread(needed)]
-        return self.derived([*inputs, *whole.inputs[len(self.inputs) :]], whole.outputs)
+        return self.derived([*inputs, *whole.inputs[len(self.inputs) :]], self.reached_gradients(needed, headed))
 
     @_remembered
     def narrowed(self, dtype: str) -> Operator:
@@ -137,12 +165,12 @@ class Split:
 
     @_remembered
     def backward(self, headed: Flags) -> Operator:
-        """From the saved values and a head for each `headed` output, to the gradient of each needed input."""
+        """From the saved values and a head for each `headed` output, to the gradient of each input `reached`."""
         gradient = self.whole.gradient(self.needed, headed)
         stand_ins = {tensor: _like(tensor, tensor.name) for tensor in self._tensors}
         states = [stage.outputs[0] for stage in graph.stages(self.whole.outputs) if isinstance(stage, graph.State)]
         aliases = {state: stand_ins[graph.untied(state)] for state in states if graph.untied(state) in stand_ins}
-        outputs = transform.Substitution(stand_ins | aliases)(gradient.outputs)
+        outputs = transform.Substitution(stand_ins | aliases)(self.whole.reached_gradients(self.needed, headed))
         return self.whole.derived([*stand_ins.values(), *gradient.inputs[len(self.whole.inputs) :]], outputs)
 
 

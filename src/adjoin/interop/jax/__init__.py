@@ -15,7 +15,9 @@ from adjoin.errors import ArgumentError, DTypeError, ShapeError
 from adjoin.interop.jax import bound, primitives
 from adjoin.interop.jax.bound import Bound
 from adjoin.interop.jax.lowering import misplaced
-from adjoin.ir import dtypes
+from adjoin.ir import build, dtypes, graph
+from adjoin.ir.expr import Expr
+from adjoin.ir.requirements import required
 from adjoin.language import stages
 
 
@@ -58,7 +60,22 @@ def _dtype_name(dtype: Any) -> str:
 @functools.lru_cache(maxsize=bound.MOST_REMEMBERED)
 def _narrowed(operator: Operator) -> Operator:
     """With 32-bit results in place of 64-bit ones, as JAX's own functions have while jax_enable_x64 is off."""
-    outputs = tuple(
-        stages.converted(t, dtypes.parse(f"{t.dtype.kind}32")) if t.dtype.bits == 64 else t for t in operator.outputs
-    )
+    outputs = tuple(_in_32_bits(t) if t.dtype.bits == 64 else t for t in operator.outputs)
     return operator if outputs == operator.outputs else operator.derived(operator.inputs, outputs)
+
+
+def _in_32_bits(result: graph.Tensor) -> graph.Tensor:
+    """A float is rounded. An integer that does not fit is an error."""
+    dtype = dtypes.parse(f"{result.dtype.kind}32")
+    if dtype.is_float:
+        return stages.converted(result, dtype)
+    complaint = (
+        f"a result does not fit in {dtype}, which is all that JAX holds while jax_enable_x64 is off. "
+        "Turn it on, or cast the result in the function."
+    )
+
+    def element(*i: Expr) -> Expr:
+        narrow = build.cast(result(*i), dtype)
+        return required(build.op("eq", build.cast(narrow, result.dtype), result(*i)), narrow, complaint)
+
+    return graph.tabulate(result.name, result.shape, element, origin=result.stage.origin)

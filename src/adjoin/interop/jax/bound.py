@@ -6,6 +6,7 @@ bits: an array of uint32 with a last axis of 2. The kernel reads the same memory
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -31,13 +32,14 @@ class Bound:
         """Another operator of the same family."""
         return replace(self, operator=operator)
 
-    @property
-    def varying_inputs(self) -> Flags:
-        return tuple(map(self._has_tangent, self.operator.inputs))
+    def needed(self, moving: Flags) -> Flags:
+        """Of the `moving` inputs, those whose tangent can reach an output."""
+        inputs, outputs = self.operator.inputs, self.operator.outputs
+        return self.operator.reached(self._with_tangents(inputs, moving), tuple(map(self._has_tangent, outputs)))
 
-    @property
-    def varying_outputs(self) -> Flags:
-        return tuple(map(self._has_tangent, self.operator.outputs))
+    def varying(self, needed: Flags) -> Flags:
+        """The outputs that get a tangent. A zero that JAX does not know for one would turn an infinity into NaN."""
+        return self._with_tangents(self.operator.outputs, self.operator.varying(needed))
 
     def result_types(self) -> list[Any]:
         program, sizes = self.operator.program, dict(self.sizes)
@@ -49,6 +51,9 @@ class Bound:
 
     def _has_tangent(self, tensor: Tensor) -> bool:
         return tensor.dtype.is_float and not self._is_carried(tensor)
+
+    def _with_tangents(self, tensors: Sequence[Tensor], among: Flags) -> Flags:
+        return tuple(flag and self._has_tangent(tensor) for tensor, flag in zip(tensors, among, strict=True))
 
     def _type(self, tensor: Tensor, shape: tuple[int, ...]) -> Any:
         shape, dtype = ((*shape, 2), np.dtype(np.uint32)) if self._is_carried(tensor) else (shape, tensor.dtype.numpy)

@@ -21,9 +21,11 @@ from adjoin.language import tensor as language
 
 @dataclass(frozen=True, eq=False)
 class Passes:
+    needed: Flags
     forward: Operator  # gives the outputs, and then the residuals
     saved: tuple[int, ...]  # positions among the inputs and then the results of `forward`
-    backward: Callable[[Flags], Operator]  # given which outputs have a head; it takes the saved values, then the heads
+    # Given which outputs have a head. It takes the saved values, then the heads, and serves the inputs that they reach.
+    backward: Callable[[Flags], Operator]
 
     def __repr__(self) -> str:
         """As it is shown in a jaxpr."""
@@ -36,7 +38,7 @@ def divide(operator: Operator, needed: Flags, has_x64: bool) -> Passes:
     forward, count = split.forward, len(split.saved)
     if not has_x64 and any(tensor.dtype is FLOAT64 for tensor in forward.outputs):
         # It would travel as bits, which have no tangent. So save the inputs alone, and compute it again.
-        return Passes(operator, tuple(range(len(operator.inputs))), functools.partial(operator.gradient, needed))
+        return Passes(needed, operator, operator.reread(needed), functools.partial(operator.lean_gradient, needed))
     fullest = split.backward(tuple(output.dtype.is_float for output in operator.outputs))
 
     # A custom gradient leads to its function's arguments, though the backward pass may read only its result.
@@ -56,7 +58,7 @@ def divide(operator: Operator, needed: Flags, has_x64: bool) -> Passes:
     residuals = enumerate(forward.outputs[len(operator.outputs) :], first)
     results = (*operator.outputs, *(_stopped(tensor) if at in fixed else tensor for at, tensor in residuals))
     forward = forward if results == forward.outputs else forward.derived(forward.inputs, results)
-    return Passes(forward, (*split.saved, *unsaved), backward)
+    return Passes(needed, forward, (*split.saved, *unsaved), backward)
 
 
 def _all_sources(tensor: Tensor) -> Sequence[Tensor]:

@@ -35,8 +35,10 @@ def jitted(bound: Bound) -> Callable[..., Sequence[Any]]:
     return jax.jit(adjoin, inline=True)
 
 
-def _batch(arrays: Sequence[Any], axes: Sequence[int | None], *, bound: Bound) -> tuple[Sequence[Any], list[int]]:
+def _batch(_: Any, arrays: Sequence[Any], axes: Sequence[int | None], *, bound: Bound) -> tuple[Any, list[int | None]]:
     mapped = tuple(axis is not None for axis in axes)
+    if not any(mapped):
+        return _call_p.bind(*arrays, bound=bound), [None] * len(bound.operator.outputs)
     arrays = [array if axis is None else jnp.moveaxis(array, axis, 0) for array, axis in zip(arrays, axes, strict=True)]
     size = len(arrays[mapped.index(True)])
     results = _call_p.bind(*arrays, bound=bound.to(bound.operator.batched(mapped, index.of(size))))
@@ -44,9 +46,9 @@ def _batch(arrays: Sequence[Any], axes: Sequence[int | None], *, bound: Bound) -
 
 
 def _differentiate(arrays: Sequence[Any], tangents: Sequence[Any], *, bound: Bound) -> tuple[list[Any], list[Any]]:
-    can_vary, varying = bound.varying_inputs, bound.varying_outputs
-    needed = tuple(can and not isinstance(tangent, ad.Zero) for can, tangent in zip(can_vary, tangents, strict=True))
-    if not any(needed) or not any(varying):
+    needed = bound.needed(tuple(not isinstance(tangent, ad.Zero) for tangent in tangents))
+    varying = bound.varying(needed)
+    if not any(needed):
         results = _call_p.bind(*arrays, bound=bound)
         return results, [_zero(result) for result in results]
     passes = divide(bound.operator, needed, bound.has_x64)
@@ -61,31 +63,36 @@ def _zero(array: Any) -> Any:
     return ad.Zero(jax.typeof(array).to_tangent_aval())
 
 
-def _tangent_types(bound: Bound) -> list[Any]:
-    return list(compress(bound.result_types(), bound.varying_outputs))
+def _tangent_types(*_: Any, bound: Bound, passes: Passes) -> list[Any]:
+    return list(compress(bound.result_types(), bound.varying(passes.needed)))
 
 
 def _pull_back(heads: Sequence[Any], *operands: Any, bound: Bound, passes: Passes) -> list[Any]:
     saved = operands[: len(passes.saved)]
     is_given = [not isinstance(head, ad.Zero) for head in heads]
-    if not any(is_given):
-        return [None] * len(operands)
     flags = iter(is_given)
-    backward = passes.backward(tuple(varies and next(flags) for varies in bound.varying_outputs))
-    gradients = _call_p.bind(*saved, *compress(heads, is_given), bound=bound.to(backward))
-    return [*(None for _ in saved), *gradients]
+    headed = tuple(varies and next(flags) for varies in bound.varying(passes.needed))
+    reached = bound.operator.reached(passes.needed, headed)
+    if not any(reached):
+        return [None] * len(operands)
+    gradients = iter(_call_p.bind(*saved, *compress(heads, is_given), bound=bound.to(passes.backward(headed))))
+    return [*(None for _ in saved), *(next(gradients) if has else None for has in compress(reached, passes.needed))]
 
 
 def _push_forward(*operands: Any, bound: Bound, passes: Passes) -> Any:
-    """Forward mode. The backward pass is linear in its heads, so its gradient in them, anywhere, is its transpose."""
+    """Forward mode. A backward pass that is linear in its heads has its transpose as its gradient in them."""
+    bound.operator.check_linear(passes.needed)
     saved, tangents = operands[: len(passes.saved)], operands[len(passes.saved) :]
-    heads = [jnp.zeros(kind.shape, kind.dtype) for kind in _tangent_types(bound)]
+    heads = [jnp.zeros(kind.shape, kind.dtype) for kind in _tangent_types(bound=bound, passes=passes)]
     of_heads = (False,) * len(saved) + (True,) * len(heads)
-    transposed = passes.backward(bound.varying_outputs).gradient(of_heads, (True,) * len(tangents))
+    transposed = passes.backward(bound.varying(passes.needed)).gradient(of_heads, (True,) * len(tangents))
     return _call_p.bind(*saved, *heads, *tangents, bound=bound.to(transposed))
 
 
-def _batch_tangent(operands: Sequence[Any], axes: Sequence[int | None], **params: Any) -> tuple[Any, list[int]]:
+def _batch_tangent(_: Any, operands: Sequence[Any], axes: Sequence[int | None], **params: Any) -> tuple[Any, list[Any]]:
+    if all(axis is None for axis in axes):
+        results = _tangent_p.bind(*operands, **params)
+        return results, [None] * len(results)
     results = jax.vmap(functools.partial(_push_forward, **params), tuple(axes))(*operands)
     return results, [0] * len(results)
 
@@ -99,13 +106,13 @@ _call_p.multiple_results = True
 _call_p.def_impl(functools.partial(xla.apply_primitive, _call_p))
 _call_p.def_abstract_eval(lambda *_, bound: bound.result_types())
 mlir.register_lowering(_call_p, lowering.custom_call)
-batching.primitive_batchers[_call_p] = _batch
+batching.fancy_primitive_batchers[_call_p] = _batch
 ad.primitive_jvps[_call_p] = _differentiate
 
 _tangent_p.multiple_results = True
 _tangent_p.def_impl(_push_forward)
-_tangent_p.def_abstract_eval(lambda *_, bound, passes: _tangent_types(bound))
+_tangent_p.def_abstract_eval(_tangent_types)
 mlir.register_lowering(_tangent_p, mlir.lower_fun(_push_forward))
-batching.primitive_batchers[_tangent_p] = _batch_tangent
+batching.fancy_primitive_batchers[_tangent_p] = _batch_tangent
 ad.primitive_jvps[_tangent_p] = _differentiate_tangent
 ad.primitive_transposes[_tangent_p] = _pull_back

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import compress
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from adjoin.ir import index
 
 Tensors = Sequence[torch.Tensor]
 Heads = Sequence[torch.Tensor | None]
+Gradients = tuple[torch.Tensor | None, ...]
 
 _NO_FORWARD_MODE = (
     "a jitted function has no forward-mode derivative, which jvp, jacfwd and torch.func.hessian need. "
@@ -26,66 +28,92 @@ _NO_FORWARD_MODE = (
 def apply(bound: Bound, tensors: Tensors) -> list[torch.Tensor]:
     """The results, differentiable to any order."""
     if torch._C._are_functorch_transforms_active():
-        return list(_Transformable.apply(bound, *tensors))  # type: ignore[no-untyped-call]
+        linked = compress(tensors, bound.operator.linked)
+        return list(_Transformable.apply(bound, tuple(tensors), *linked))  # type: ignore[no-untyped-call]
     return _recorded(bound, tensors) if library.is_eager(tensors) else library.dispatch(bound, tensors)
 
 
 def _recorded(bound: Bound, tensors: Tensors) -> list[torch.Tensor]:
     if forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(t).tangent is not None for t in tensors):  # type: ignore[no-untyped-call]
         raise GradientError(_NO_FORWARD_MODE)
-    if torch.is_grad_enabled() and bound.has_float_output:
-        needed = tuple([tensor.requires_grad for tensor in tensors])
-        if True in needed:
-            return list(_Jitted.apply(bound.passes(needed), *tensors))  # type: ignore[no-untyped-call]
+    if torch.is_grad_enabled():
+        wanted = tuple([tensor.requires_grad for tensor in tensors])
+        if True in wanted and (passes := bound.passes(wanted)):
+            return list(_Jitted.apply(passes, tensors, *compress(tensors, passes.needed)))  # type: ignore[no-untyped-call]
     return library.run(bound, tensors)
 
 
 class _Jitted(torch.autograd.Function):
-    """The forward pass leaves residuals for the backward pass."""
+    """The forward pass leaves residuals for the backward pass.
+
+    Autograd does not look inside `inputs`, so its graph leads only to the tensors that are passed again after them.
+    """
 
     @staticmethod
-    def forward(ctx: Any, passes: Passes, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    def forward(ctx: Any, passes: Passes, inputs: Tensors, *needed: torch.Tensor) -> tuple[torch.Tensor, ...]:
         results = library.run(passes.forward, inputs)
         values = [*inputs, *results]
+        ctx.watched = []
+        for at in passes.kept_outputs:
+            values[at] = _set_aside(values[at], ctx.watched)
         ctx.save_for_backward(*[values[at] for at in passes.kept])
         ctx.set_materialize_grads(False)
+        if passes.fixed_outputs:
+            ctx.mark_non_differentiable(*[results[at] for at in passes.fixed_outputs])
         ctx.passes = passes
         return tuple(results[: passes.output_count])
 
     @staticmethod
-    def backward(ctx: Any, *heads: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+    def backward(ctx: Any, *heads: torch.Tensor | None) -> Gradients:
         passes: Passes = ctx.passes
-        kept = ctx.saved_tensors
-        if torch.is_grad_enabled():
-            return _recomputed(passes.whole, passes.needed, [kept[at] for at in passes.reread], heads)
+        whole, needed = passes.whole, passes.needed
         headed, given = _given(heads)
-        if not given:
-            return (None,) * (1 + len(passes.needed))
-        backward = passes.whole.derived(passes.split.backward(headed))
-        return _spread(apply(backward, [*kept[: len(passes.split.saved)], *given]), passes.needed)
+        reached, gradients = whole.operator.reached(needed, headed), []
+        if True in reached:
+            kept = ctx.saved_tensors
+            if torch.is_grad_enabled() or True in [watcher._version != version for watcher, version in ctx.watched]:
+                # From the inputs alone. So autograd sees all that they depend on, and a result may have been changed.
+                backward, read = whole.operator.lean_gradient(needed, headed), [kept[at] for at in passes.reread]
+            else:
+                backward, read = passes.split.backward(headed), kept[: len(passes.split.saved)]
+            gradients = apply(whole.derived(backward), [*read, *given])
+        return _spread(gradients, compress(reached, needed))
 
 
 class _Transformable(torch.autograd.Function):
     """The form that `torch.func` asks for. Its forward pass cannot know who wants a gradient, so has no residuals."""
 
     @staticmethod
-    def forward(bound: Bound, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    def forward(bound: Bound, inputs: Tensors, *linked: torch.Tensor) -> tuple[torch.Tensor, ...]:
         return tuple(library.run(bound, inputs))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        ctx.bound = inputs[0]
-        ctx.save_for_backward(*inputs[1:])
+        ctx.bound, tensors = inputs[:2]
+        operator, wanted = ctx.bound.operator, iter(ctx.needs_input_grad[2:])
+        ctx.needed = tuple([is_linked and next(wanted) for is_linked in operator.linked])
+        ctx.save_for_backward(*tensors)
         ctx.set_materialize_grads(False)
+        ctx.mark_non_differentiable(
+            *[t for t, varies in zip(output, operator.varying(ctx.needed), strict=True) if not varies]
+        )
 
     @staticmethod
-    def backward(ctx: Any, *heads: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
-        needed, inputs = ctx.needs_input_grad[1:], ctx.saved_tensors
-        return _recomputed(ctx.bound, needed, [inputs[at] for at in ctx.bound.operator.reread(needed)], heads)
+    def backward(ctx: Any, *heads: torch.Tensor | None) -> Gradients:
+        operator, needed = ctx.bound.operator, ctx.needed
+        headed, given = _given(heads)
+        reached, gradients = operator.reached(needed, headed), []
+        if True in reached:
+            inputs = ctx.saved_tensors
+            read = [inputs[at] for at in operator.reread(needed)]
+            gradients = apply(ctx.bound.derived(operator.lean_gradient(needed, headed)), [*read, *given])
+        return _spread(gradients, compress(reached, operator.linked))
 
     @staticmethod
-    def vmap(info: Any, in_dims: Sequence[int | None], bound: Bound, *inputs: torch.Tensor) -> tuple[Any, int]:
-        axes = in_dims[1:]
+    def vmap(
+        info: Any, in_dims: Sequence[Any], bound: Bound, inputs: Tensors, *linked: torch.Tensor
+    ) -> tuple[Any, int]:
+        axes = in_dims[1]
         batched = bound.operator.batched(tuple(axis is not None for axis in axes), index.of(int(info.batch_size)))
         stacks = [t if axis is None else t.movedim(axis, 0) for t, axis in zip(inputs, axes, strict=True)]
         return tuple(apply(bound.derived(batched), stacks)), 0
@@ -95,22 +123,24 @@ class _Transformable(torch.autograd.Function):
         raise GradientError(_NO_FORWARD_MODE)
 
 
+def _set_aside(result: torch.Tensor, watched: list[tuple[torch.Tensor, int]]) -> torch.Tensor:
+    """What to save in place of a result, so that the caller may still change that in place."""
+    if not library.is_eager([result]):
+        return result.clone()
+    # The watcher shares the result's count of changes but no memory, and `data` the memory but not the count.
+    watcher = result.detach().set_()  # type: ignore[call-overload, unused-ignore]
+    watched.append((watcher, watcher._version))
+    return result.data
+
+
 def _given(heads: Heads) -> tuple[Flags, list[torch.Tensor]]:
     return tuple([head is not None for head in heads]), [head for head in heads if head is not None]
 
 
-def _recomputed(whole: Bound, needed: Flags, reread: Tensors, heads: Heads) -> tuple[torch.Tensor | None, ...]:
-    """The gradients from the inputs alone, which lets autograd see all that they depend on."""
-    headed, given = _given(heads)
-    if not given:
-        return (None,) * (1 + len(needed))
-    return _spread(apply(whole.derived(whole.operator.lean_gradient(needed, headed)), [*reread, *given]), needed)
-
-
-def _spread(gradients: Tensors, needed: Flags) -> tuple[torch.Tensor | None, ...]:
-    """One for each argument of `forward`, of which the first is not a tensor."""
+def _spread(gradients: Tensors, reached: Iterable[bool]) -> Gradients:
+    """One for each argument of `forward`, of which the first two are not tensors."""
     remaining = iter(gradients)
-    return None, *[next(remaining) if is_needed else None for is_needed in needed]
+    return None, None, *[next(remaining) if is_reached else None for is_reached in reached]
 
 
 def _autograd_kernel(key: str, sizes: Sequence[Any], inputs: Tensors) -> list[torch.Tensor]:

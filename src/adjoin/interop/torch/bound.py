@@ -20,9 +20,8 @@ class Bound:
 
     def __init__(self, operator: Operator, sizes: Mapping[Var, Any]) -> None:
         self.operator, self.sizes = operator, sizes
-        self.has_float_output = any(output.dtype.is_float for output in operator.outputs)
         self._derived: dict[Operator, Bound] = {}
-        self._passes: dict[Flags, Passes] = {}
+        self._passes: dict[Flags, Passes | None] = {}
 
     def kernel(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         """The results, on the device of the inputs, unseen by autograd."""
@@ -39,8 +38,12 @@ class Bound:
     def derived(self, operator: Operator) -> Bound:
         return self._derived.get(operator) or self._derived.setdefault(operator, Bound(operator, self.sizes))
 
-    def passes(self, needed: Flags) -> Passes:
-        return self._passes.get(needed) or self._passes.setdefault(needed, Passes(self, needed))
+    def passes(self, wanted: Flags) -> Passes | None:
+        """None if no result has a derivative in the `wanted` inputs."""
+        if wanted not in self._passes:
+            needed = tuple(a and b for a, b in zip(wanted, self.operator.linked, strict=True))
+            self._passes.setdefault(wanted, Passes(self, needed) if any(needed) else None)
+        return self._passes[wanted]
 
 
 class Passes:
@@ -51,10 +54,12 @@ class Passes:
         self.split = whole.operator.split(needed)
         self.forward = whole.derived(self.split.forward)
         self.output_count = len(whole.operator.outputs)
+        self.fixed_outputs = tuple(at for at, varies in enumerate(whole.operator.varying(needed)) if not varies)
         # Whether the gradient will be differentiated is not known until the backward pass, and then it starts afresh.
         reread = whole.operator.reread(needed)
         # As positions among the inputs and then forward's outputs.
         self.kept = tuple(dict.fromkeys([*self.split.saved, *reread]))
+        self.kept_outputs = tuple(at for at in self.kept if 0 <= at - len(needed) < self.output_count)
         self.reread = tuple(map(self.kept.index, reread))
 
 
