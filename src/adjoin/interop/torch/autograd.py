@@ -51,11 +51,12 @@ class _Jitted(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, passes: Passes, inputs: Tensors, *needed: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        results = library.run(passes.forward, inputs)
+        # The caller may change a result in place. Eager code watches for that, and traced code saves a copy.
+        is_eager, ctx.watched = library.is_eager(inputs), []
+        results = library.run(passes.forward if is_eager else passes.forward_with_copies, inputs)
         values = [*inputs, *results]
-        ctx.watched = []
-        for at in passes.kept_outputs:
-            values[at] = _set_aside(values[at], ctx.watched)
+        for copy, at in enumerate(passes.kept_outputs, -len(passes.kept_outputs)):
+            values[at] = _set_aside(values[at], ctx.watched) if is_eager else results[copy]
         ctx.save_for_backward(*[values[at] for at in passes.kept])
         ctx.set_materialize_grads(False)
         if passes.fixed_outputs:
@@ -125,8 +126,6 @@ class _Transformable(torch.autograd.Function):
 
 def _set_aside(result: torch.Tensor, watched: list[tuple[torch.Tensor, int]]) -> torch.Tensor:
     """What to save in place of a result, so that the caller may still change that in place."""
-    if not library.is_eager([result]):
-        return result.clone()
     # The watcher shares the result's count of changes but no memory, and `data` the memory but not the count.
     watcher = result.detach().set_()  # type: ignore[call-overload, unused-ignore]
     watched.append((watcher, watcher._version))

@@ -62,6 +62,14 @@ class Passes:
         self.kept_outputs = tuple(at for at in self.kept if 0 <= at - len(needed) < self.output_count)
         self.reread = tuple(map(self.kept.index, reread))
 
+    @cached_property
+    def forward_with_copies(self) -> Bound:
+        """`forward`, giving the `kept_outputs` again at the end. Inductor would drop a copy that PyTorch made."""
+        forward = self.split.forward
+        outputs = [*forward.outputs, *(forward.outputs[at - len(self.needed)] for at in self.kept_outputs)]
+        copying = forward.derived(forward.inputs, outputs, len(outputs) - self.output_count)
+        return self.whole.derived(copying) if self.kept_outputs else self.forward
+
 
 def bind(operator: Operator, sizes: Sizes) -> Bound:
     key = Bound, *sizes.values()
