@@ -569,8 +569,8 @@ def test_compile_keeps_floats_and_derived_sizes_symbolic():
 
 def test_compile_traces_again_when_a_static_axis_changes():
     model = Layer()
-    # PyTorch 2.7 takes any attribute with a `__get__` for a method of the class, and breaks the graph at this one.
-    compiled = torch.compile(model, fullgraph=torch.__version__ >= "2.8", dynamic=True, backend="aot_eager")
+    # Before 2.12, PyTorch takes any attribute with a `__get__` for a method, and breaks the graph at this one.
+    compiled = torch.compile(model, fullgraph=torch.__version__ >= "2.12", dynamic=True, backend="aot_eager")
     for batch in 5, 7:
         x = torch.randn(batch, 4)
         assert_same(lambda x, w: compiled(x), eager_layer, x, model.w)
