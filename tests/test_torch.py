@@ -531,6 +531,16 @@ def test_compile_follows_a_static_argument_that_changes(kind):
         assert_close(compiled(x, make(factor)), x * factor)
 
 
+def test_a_jitted_method_is_bound_however_its_class_got_it():
+    @dataclasses.dataclass(frozen=True)
+    class Gain(Scale):
+        early = adjoin.jit(lambda gain, x: x * gain.factor)
+
+    Gain.late, gain, x = adjoin.jit(Scale.times), Gain(3.0), torch.randn(3)
+    compiled = torch.compile(lambda x: gain.late(gain.early(x)), backend="aot_eager")
+    assert_close((gain.early(x), gain.late(x), compiled(x)), (3 * x, 3 * x, 9 * x))
+
+
 def test_compile_tells_apart_functions_that_share_their_code():
     compiled, x = torch.compile(lambda x, fn: applied(x, fn), fullgraph=True, backend="aot_eager"), torch.randn(3)
     assert_close([compiled(x, fn) for fn in (topi.tanh, topi.exp, topi.tanh)], [x.tanh(), x.exp(), x.tanh()])
@@ -569,8 +579,7 @@ def test_compile_keeps_floats_and_derived_sizes_symbolic():
 
 def test_compile_traces_again_when_a_static_axis_changes():
     model = Layer()
-    # Before 2.12, PyTorch takes any attribute with a `__get__` for a method, and breaks the graph at this one.
-    compiled = torch.compile(model, fullgraph=torch.__version__ >= "2.12", dynamic=True, backend="aot_eager")
+    compiled = torch.compile(model, fullgraph=True, dynamic=True, backend="aot_eager")
     for batch in 5, 7:
         x = torch.randn(batch, 4)
         assert_same(lambda x, w: compiled(x), eager_layer, x, model.w)

@@ -62,6 +62,8 @@ class Jitted(statics.Traceable):
         self._fn, self._target, self._static, self._dynamic = fn, target, static, dynamic
         parameters = inspect.signature(fn).parameters.values()  # through decorators, for the names
         self._names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        if self._names[:1] == ["self"]:  # it may be given to its class later
+            self.__class__ = JittedMethod
         self._rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")
         known = [p.name for p in parameters if p.kind is not p.VAR_POSITIONAL]
         for name in (*static, *(dynamic if isinstance(dynamic, Mapping) else ())):
@@ -109,8 +111,8 @@ class Jitted(statics.Traceable):
             _, call = arrays.remember(self._bindings, key, self._bind(arguments))
         return call(*passed)
 
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.__class__ = JittedMethod
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Jitted:
         """Like a function, it is its own copy and shares its compiled code, unless it wraps an object's method."""
@@ -174,6 +176,13 @@ class Jitted(statics.Traceable):
             return snapshot.holds, lambda *passed: unflatten(run(passed))
         call = arrays.returning(trace.program, sizes, [leaf.array for leaf in arguments.leaves])
         return snapshot.holds, call if unflatten is list else lambda *passed: unflatten(call(*passed))
+
+
+class JittedMethod(Jitted):
+    """A class apart, since before PyTorch 2.12 torch.compile cannot read an object's attribute that has `__get__`."""
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
 
 
 def _look_up(module: str, name: str) -> Any:
