@@ -326,6 +326,7 @@ def test_memory_is_flat_over_ten_thousand_steps():
             jitted(x, w)[0, 0].backward()
             optimiser.step()
         gc.collect()
+        sys._clear_type_cache()  # it holds hundreds of strings from PyTorch's look-ups, and their number wanders
         return sys.getallocatedblocks(), len(memory._pool._lent), memory.idle_bytes()
 
     before, after = use_after(200), use_after(10_000)

@@ -70,7 +70,7 @@ def _in_32_bits(result: graph.Tensor) -> graph.Tensor:
     if dtype.is_float:
         return stages.converted(result, dtype)
     complaint = (
-        f"a result does not fit in {dtype}, which is all that JAX holds while jax_enable_x64 is off. "
+        f"the result {result.stage} does not fit in {dtype}, which is all that JAX holds while jax_enable_x64 is off. "
         "Turn it on, or cast the result in the function."
     )
 
