@@ -9,7 +9,7 @@ import pytest
 
 from adjoin.calling import versions
 
-# This framework lacks every name that the adapters use. Calls on NumPy's arrays must still work.
+# This framework has only classes that any version has. Calls on NumPy's arrays must still work.
 SCRIPT = """
 import sys, types
 import numpy as np, pytest, adjoin
@@ -18,6 +18,7 @@ package, version, array_type = sys.argv[1:]
 old = sys.modules[package] = types.ModuleType(package)
 old.__version__ = version
 setattr(old, array_type, type(array_type, (), {}))
+old.Generator, old.nn = type("Generator", (), {}), types.SimpleNamespace(Module=type("Module", (), {}))
 double = adjoin.jit(lambda x, times: x * times)
 assert double(np.ones(2), 2).tolist() == [2, 2]
 with pytest.raises(adjoin.Error) as refusal:
