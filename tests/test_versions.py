@@ -9,34 +9,34 @@ import pytest
 
 from adjoin.calling import versions
 
-# This framework has only classes that any version has. Calls on NumPy's arrays must still work.
+# The installed framework poses as another version, which lacks a name. Calls on NumPy's arrays must still work.
 SCRIPT = """
-import sys, types
+import importlib, sys
 import numpy as np, pytest, adjoin
 
-package, version, array_type = sys.argv[1:]
-old = sys.modules[package] = types.ModuleType(package)
-old.__version__ = version
-setattr(old, array_type, type(array_type, (), {}))
-old.Generator, old.nn = type("Generator", (), {}), types.SimpleNamespace(Module=type("Module", (), {}))
+package, version, lacking = sys.argv[1:]
+framework = importlib.import_module(package)
+array = (framework if package == "torch" else framework.numpy).ones(2)
+framework.__version__ = version
+delattr(framework, lacking)
 double = adjoin.jit(lambda x, times: x * times)
 assert double(np.ones(2), 2).tolist() == [2, 2]
 with pytest.raises(adjoin.Error) as refusal:
-    double(getattr(old, array_type)(), 2)
+    double(array, 2)
 print(refusal.value)
 """
 
 
 @pytest.mark.parametrize(
-    ("package", "version", "array_type", "message"),
+    ("package", "version", "lacking", "message"),
     [
-        ("torch", "1.13.1+cu117", "Tensor", "torch 1.13.1+cu117 is installed, but Adjoin needs 2.7 or newer"),
-        ("jax", "0.9.2", "Array", "jax 0.9.2 is installed, but Adjoin needs 0.10 or newer"),
-        ("jax", "7.0.dev1", "Array", "Adjoin cannot work with jax 7.0.dev1: "),
+        ("torch", "1.13.1+cu117", "compiler", "torch 1.13.1+cu117 is installed, but Adjoin needs 2.7 or newer"),
+        ("jax", "0.9.2", "typeof", "jax 0.9.2 is installed, but Adjoin needs 0.10 or newer"),
+        ("jax", "7.0.dev1", "ffi", "Adjoin cannot work with jax 7.0.dev1: "),
     ],
 )
-def test_a_framework_that_cannot_work_is_refused_by_version(package, version, array_type, message):
-    done = subprocess.run([sys.executable, "-c", SCRIPT, package, version, array_type], capture_output=True, text=True)
+def test_a_framework_that_cannot_work_is_refused_by_version(package, version, lacking, message):
+    done = subprocess.run([sys.executable, "-c", SCRIPT, package, version, lacking], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert message in done.stdout
 
