@@ -39,9 +39,10 @@ def as_step(step: Callable[..., Any], trace: Callable[[], Result]) -> Result:
     snapshot = Snapshot({"the step": step})
     before = _states(snapshot.generators)
     result = trace()
-    if snapshot.holds() and _states(snapshot.generators) == before:
+    # A step may fill a cache, or keep its tensors in a list for a schedule to name.
+    if snapshot.has_only_gained() and _states(snapshot.generators) == before:
         return result
-    # It may only have filled a cache, or seeded a generator.
+    # It may only have seeded a generator, or set a value that then stays.
     snapshot, before = Snapshot({"the step": step}), _states(snapshot.generators)
     result = trace()
     after = _states(snapshot.generators)

@@ -49,6 +49,12 @@ class Snapshot:
         links = [link.name for link, _, _ in self._changed_links()]
         return list(dict.fromkeys([*links, *(name for test, name in self._tests.items() if not test())]))
 
+    def has_only_gained(self) -> bool:
+        """Whether every value is still there, though places that were empty may have been filled."""
+        grown = {name for name, box, then in self._boxes if _starts_with(box, then)}
+        filled = {link.name for link, _, then in self._changed_links() if then is MISSING or then is None}
+        return set(self.changed()) <= grown | filled
+
     def numbers(self) -> tuple[tuple[Any, str, Any], ...]:
         """The object, the name and the value of each attribute or global that holds a number, a bool or a string."""
         pairs = zip(self._links, self._values, strict=True)
@@ -71,6 +77,11 @@ class Snapshot:
                 (box.update if isinstance(box, dict) else box.extend)(then)
                 names.append(name)
         return names
+
+
+def _starts_with(box: Any, then: Any) -> bool:
+    now, old = ([*one.items()] if isinstance(one, dict) else one for one in (box, then))
+    return contents.are_same(now[: len(old)], old)
 
 
 def _value(link: Link) -> Any:
