@@ -26,22 +26,24 @@ class Snapshot:
                 self._links.append(link)
             else:  # it is made anew at each read, as a shape is
                 tests.append((link.name, contents.same_answer(link.get)))
-        self._getters = [link.get for link in self._links]
-        self._values = [get() for get in self._getters]
+        self._values = [(link.get, link.get()) for link in self._links]
         self._tests = {test: name for name, test in tests if test}
         self._boxes = [(name, box, box.copy()) for name, box in reach.mutables.values() if isinstance(box, list | dict)]
 
     def holds(self) -> bool:
         """Whether nothing has changed. Every call of a jitted function asks this."""
         try:
-            if all(map(operator.is_, map(operator.call, self._getters), self._values)):
+            for get, value in self._values:
+                if get() is not value:
+                    break
+            else:
                 return not self._tests or all(map(operator.call, self._tests))
         except ValueError:  # a cell has been emptied
             return False
         if self.changed():
             return False
         # Equal numbers have replaced some, so the quick test must know them.
-        self._values = [get() for get in self._getters]
+        self._values = [(link.get, link.get()) for link in self._links]
         return True
 
     def changed(self) -> list[str]:
@@ -58,10 +60,12 @@ class Snapshot:
     def numbers(self) -> tuple[tuple[Any, str, Any], ...]:
         """The object, the name and the value of each attribute or global that holds a number, a bool or a string."""
         pairs = zip(self._links, self._values, strict=True)
-        return tuple((*link.attribute, v) for link, v in pairs if link.attribute and type(v) in (bool, int, float, str))
+        return tuple(
+            (*link.attribute, v) for link, (_, v) in pairs if link.attribute and type(v) in (bool, int, float, str)
+        )
 
     def _changed_links(self) -> list[tuple[Link, Any, Any]]:
-        found = [(link, _value(link), then) for link, then in zip(self._links, self._values, strict=True)]
+        found = [(link, _value(link), then) for link, (_, then) in zip(self._links, self._values, strict=True)]
         return [(link, now, then) for link, now, then in found if not contents.are_same([now], [then])]
 
     def restore(self, is_unwanted: Callable[[Any], bool]) -> list[str]:
