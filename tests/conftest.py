@@ -15,11 +15,13 @@ from adjoin.runtime import host
 
 
 def pytest_addoption(parser):
+    parser.addoption("--refresh", action="store_true", help="rewrite the golden listings, and those in the manual")
     parser.addoption("--processor", choices=PROCESSORS, help="generate code for this older x86-64 processor")
 
 
 def pytest_configure(config):
     """Not by `use_machine`, which would miss other threads, the runtime's own code and what runs at collection."""
+    os.environ.setdefault("ADJOIN_VERIFY", "1")  # after every pass, also in the processes that tests start
     if name := config.getoption("processor"):
         if not can_run(name):
             raise pytest.UsageError(f"this machine cannot run the code of --processor {name}")

@@ -20,7 +20,10 @@ from adjoin import machine, reference, te
 from adjoin.errors import ScheduleError
 from adjoin.ir import build, graph, operations
 from adjoin.ir.dtypes import BY_NAME
+from adjoin.loops.notes import Note
 from adjoin.runtime import host
+
+ON_GPU_ONLY = (Note.WARPS, Note.WAYS, Note.ATOMIC, Note.SHARED_TILES, Note.LIBRARY)
 
 
 def machine_for(seed):
@@ -203,7 +206,7 @@ def check_schedule(program, seed):
 def gpu_for(seed, reverse):
     """The emulator, mostly with a model of it with which small programs meet the rules meant for large ones."""
     draw, model = random.Random(f"gpu {seed}"), machine.gpu
-    changes = draw.choice([{}, {"task_work": 1}]) | draw.choice([{}, {}, {"l2_bytes": 64}, {"l1_bytes": 512}])
+    changes = draw.choice([{}, {"task_work": 1}]) | draw.choice([{}, {}, {"nearby_bytes": 64}, {"shared_bytes": 512}])
     with (
         mock.patch.object(machine, "gpu", lambda *args: replace(model(*args), **changes)),
         gpu_under_test(reverse, processors=draw.choice([1, 1, 2, 108])) as gpu,

@@ -7,8 +7,8 @@ from collections import defaultdict
 from adjoin import te
 from adjoin.errors import ScheduleError
 from adjoin.ir import cycles, graph
-from adjoin.schedule import placement
 from adjoin.schedule.directives import Mark
+from adjoin.schedule.graph import placement
 
 # These depend on the whole schedule, so only `build` can tell.
 REFUSED_WHEN_BUILT = (

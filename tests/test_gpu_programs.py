@@ -6,10 +6,9 @@ import pytest
 from emulator import assemble, gpu_under_test
 from ops_cases import CASES
 from ops_oracles import check
-from random_checks import GPU_CHECKS, distinct_outputs, gpu_for, program_for, shown
+from random_checks import GPU_CHECKS, ON_GPU_ONLY, distinct_outputs, gpu_for, program_for, shown
 
 import adjoin
-from adjoin.schedule.rules import ON_GPU_ONLY
 
 pytestmark = pytest.mark.gpu
 

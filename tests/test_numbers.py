@@ -205,3 +205,10 @@ def test_a_power_of_a_static_size_that_no_integer_holds_is_refused():
     x = te.placeholder((100_000,))
     with pytest.raises(DTypeError, match="Write it as a float"):
         x / x.shape[0] ** 4
+
+
+@pytest.mark.parametrize("count", [65_535, 65_536, 65_537])
+def test_a_total_is_exact_on_either_side_of_what_32_bits_hold(count, run):
+    x, ids = np.full(count, -(2**15), np.int16), np.zeros(count, np.int8)
+    got = run(lambda x, ids: (topi.sum(x), te.scatter((1,), x, lambda i: ids[i])[0], topi.sum(ids == 0)), x, ids)
+    assert [(y.dtype.name, y.item()) for y in got] == [("int64", -count * 2**15)] * 2 + [("int64", count)]

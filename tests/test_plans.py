@@ -1,4 +1,4 @@
-"""The structure of automatic plans, as `.explain()` shows it for one fixed model of a machine."""
+"""The structure of automatic plans, for one fixed model of a machine."""
 
 import math
 import os
@@ -6,16 +6,21 @@ import re
 import subprocess
 import sys
 from dataclasses import dataclass, replace
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import adjoin
 from adjoin import te, topi
-from adjoin.machine import Machine
+from adjoin.calling import plans
+from adjoin.loops.tree import Kind
+from adjoin.machine import Cpu
 from adjoin.runtime import host
+from adjoin.schedule.kernels.explain import loops_of, notes_of
+from adjoin.schedule.kernels.plan import Part, Plan
 
-MACHINE = Machine("x86_64-unknown-linux-gnu", "haswell", "+avx,+avx2,+fma", vector_bytes=32, threads=4)
+MACHINE = Cpu("x86_64-unknown-linux-gnu", "haswell", "+avx,+avx2,+fma", vector_bytes=32, threads=4)
 
 SPREAD_ROW = 512 + 16  # rows of 512 float32 would share cache sets, so a line is left between them
 
@@ -24,33 +29,41 @@ either_shapes = pytest.mark.parametrize("dynamic", [None, True], ids=["static", 
 
 @dataclass
 class Kernel:
-    text: str
+    """Questions about the record of one kernel."""
 
-    def names(self, pattern):
-        return {name.split(" ×")[0] for found in re.findall(pattern, self.text) for name in found.split(", ")}
+    part: Part
+    plan: Plan
+
+    @property
+    def sweeps(self):
+        """The path to each."""
+        return [path for path in self.part.walk() if path[-1].blocks]
 
     @property
     def stored(self):
-        return self.names("stores (.*)")
+        return {target.name for path in self.sweeps for block in path[-1].blocks for target in block.targets}
 
     @property
     def fused(self):
-        return self.names("fused: (.*)")
+        return {name for path in self.sweeps for block in path[-1].blocks for name in block.stages[:-1]}
 
     @property
     def rules(self):
-        return self.names("rules: (.*)")
+        return {note.value for note in notes_of(self.part, self.plan)}
+
+    @property
+    def tasks(self):
+        return [var for path in self.part.walk() for var in path[-1].loops(Kind.PARALLEL)]
 
     @property
     def parallel(self):
         """The first parallel axis, before any split."""
-        found = re.search(r"parallel over (\S+)", self.text)
-        return found and unsplit(found[1])
+        return unsplit(self.tasks[0].name) if self.tasks else None
 
     def vectors(self, stored):
         """The axes, before any split, and the lanes of the vector loops that store a tensor."""
-        found = re.findall(r"vector over (\S+) \((\d+) lanes\): stores (.*)", self.text)
-        return {unsplit(axis): int(lanes) for axis, lanes, names in found if stored in names.split(", ")}
+        storing = [path for path in self.sweeps if any(t.name == stored for b in path[-1].blocks for t in b.targets)]
+        return {unsplit(var.name): var.size.value for path in storing for var in loops_of(path, Kind.VECTOR)}
 
 
 def unsplit(axis):
@@ -60,11 +73,11 @@ def unsplit(axis):
 def plan(function, *shapes, dynamic=None, **changes):
     """The kernels and the bytes of scratch. An argument is the shape of a float32 array, or an array."""
     arrays = [np.zeros(shape, np.float32) if isinstance(shape, tuple) else shape for shape in shapes]
-    with host.use_machine(replace(MACHINE, **changes)):
+    with host.use_machine(replace(MACHINE, **changes)), mock.patch.object(plans, "explain_plan") as explained:
         text = adjoin.jit(function, dynamic=dynamic).explain(*arrays)
-    count, *kernels = re.split(r"^kernel \d+: ", text, flags=re.MULTILINE)
-    assert int(count.split()[0]) == len(kernels)
-    return list(map(Kernel, kernels)), int(re.search(r"scratch: ([\d,]+) bytes", text)[1].replace(",", ""))
+    [made] = explained.call_args.args
+    scratch = int(re.search(r"scratch: ([\d,]+) bytes", text)[1].replace(",", ""))
+    return [Kernel(part, made) for part in made.kernels], scratch
 
 
 def with_gradient(function):
@@ -97,7 +110,7 @@ def test_a_chain_of_elementwise_stages_is_one_loop_with_no_scratch(dynamic):
 @either_shapes
 def test_a_value_and_its_gradient_share_one_pass(dynamic):
     [kernel], scratch = plan(with_gradient(lambda x: x * topi.tanh(x)), (512, 1024), (512, 1024), dynamic=dynamic)
-    assert kernel.text.count("stores") == 1
+    assert len(kernel.sweeps) == 1
     assert (kernel.stored, scratch) == ({"mul", "d_x"}, 0)
 
 
@@ -192,13 +205,13 @@ def test_the_lanes_run_across_short_rows():
 @pytest.mark.parametrize(("length", "is_turned"), [(5, True), (10, True), (200, False)])
 def test_short_rows_that_take_many_passes_are_turned_tile_by_tile(length, is_turned):
     [kernel], scratch = plan(with_gradient(topi.log_softmax), (50_001, length), (50_001, length))
-    assert ("turn short rows" in kernel.rules, kernel.parallel) == (is_turned, "i0")
+    assert ("transpose short rows" in kernel.rules, kernel.parallel) == (is_turned, "i0")
     assert scratch <= MACHINE.threads * MACHINE.l1_bytes
 
 
 def test_short_rows_that_take_one_light_pass_are_not_turned():
     [kernel], _ = plan(lambda x, scale: x * scale, (50_001, 24), (24,))
-    assert "turn short rows" not in kernel.rules
+    assert "transpose short rows" not in kernel.rules
 
 
 @either_shapes
@@ -327,7 +340,7 @@ def test_the_places_of_a_window_are_not_the_tasks_of_its_gradient():
 
     kernels, _ = plan(weight_gradient, (8, 64, 20, 20), (64, 64, 3, 3), (8, 64, 20, 20))
     [product] = [kernel for kernel in kernels if "register tiles" in kernel.rules]
-    assert math.prod(map(int, re.findall(r"(\d+) tasks", product.text))) % MACHINE.threads == 0
+    assert math.prod(task.size.value for task in product.tasks) % MACHINE.threads == 0
 
 
 def test_a_concatenation_that_several_products_read_is_stored_once():
@@ -429,7 +442,7 @@ def note(module, name):
     function = getattr(module, name)
     setattr(module, name, lambda *args, **options: steps.append(name) or function(*args, **options))
 
-note(planner, "plan"), note(cpu, "llvm_ir"), note(native, "object_code")
+note(planner, "plan_request"), note(cpu, "llvm_ir"), note(native, "object_code")
 rows, factor = map(int, sys.argv[1:])
 x = te.placeholder((te.var("m"), 3))
 y = topi.sum(x * x, axis=1)
@@ -439,7 +452,7 @@ ones, out = np.ones((rows, 3), np.float32), np.empty(rows, np.float32)
 adjoin.build(s, [x, y])(ones, out)
 results = [out, *adjoin.compile([x], [y])(ones), adjoin.jit(lambda x: topi.sum(x, 1), dynamic=True)(ones)]
 assert np.array_equal(results, np.full((3, rows), 3))
-print(*map(steps.count, ("plan", "llvm_ir")), "object_code" in steps)
+print(*map(steps.count, ("plan_request", "llvm_ir")), "object_code" in steps)
 """
 
 

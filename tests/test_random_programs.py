@@ -7,6 +7,7 @@ import pytest
 from random_checks import (
     CHECKS,
     GPU_CHECKS,
+    ON_GPU_ONLY,
     assert_matches_reference,
     check_differences,
     check_schedule,
@@ -19,8 +20,8 @@ from random_checks import (
 from random_programs import Program
 
 import adjoin
+from adjoin.loops.notes import Note
 from adjoin.runtime import host
-from adjoin.schedule.rules import ON_GPU_ONLY, Rule
 
 VALUE_SEEDS, GRADIENT_SEEDS, FAMILY_SEEDS = range(240), range(120), range(30)
 
@@ -63,7 +64,7 @@ def test_dtypes_and_nested_calls_match_plain_numpy(seed):
 
 
 def test_every_planning_rule_fires():
-    unseen = {rule.value for rule in Rule if rule not in ON_GPU_ONLY}
+    unseen = {rule.value for rule in Note if rule not in ON_GPU_ONLY}
     cases = [("values", seed) for seed in VALUE_SEEDS] + [("gradients", seed) for seed in GRADIENT_SEEDS]
     kinds = [kind for kind in CHECKS if kind.endswith(("-values", "-gradients")) and kind not in GPU_CHECKS]
     cases += [(kind, seed) for seed in FAMILY_SEEDS for kind in kinds]

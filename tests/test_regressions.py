@@ -16,7 +16,7 @@ from processors import as_processor, can_run
 import adjoin
 from adjoin import te, topi
 from adjoin.runtime import host, memory, native
-from adjoin.schedule.cluster import clustered
+from adjoin.schedule.nests.cluster import cluster_nests
 
 
 def test_a_cluster_that_has_joined_another_is_not_joined_again():
@@ -25,7 +25,7 @@ def test_a_cluster_that_has_joined_another_is_not_joined_again():
         return SimpleNamespace(name=name, accesses=accesses, written=(), bytes_touched=lambda a: len(a.buffer))
 
     nests = [reader("a", "the larger"), reader("b", "small"), reader("c", "the larger", "small")]
-    groups = clustered(nests, lambda earlier, own: earlier[0].name == "b", lambda earlier, own: True)
+    groups = cluster_nests(nests, lambda earlier, own: earlier[0].name == "b", lambda earlier, own: True)
     assert [[nest.name for nest in group] for group in groups] == [["a", "b", "c"]]
 
 

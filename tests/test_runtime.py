@@ -21,13 +21,13 @@ from children import exit_code, fork
 
 from adjoin import cli
 from adjoin.errors import ArgumentError
-from adjoin.machine import Machine
+from adjoin.machine import Cpu
 from adjoin.runtime import cache, host, launch, memory, native, support, threads
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
-SKYLAKE = Machine("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx512f", vector_bytes=64, threads=1)
-NEON = Machine("aarch64-unknown-linux-gnu", "generic", "+neon", vector_bytes=16, threads=1)
+SKYLAKE = Cpu("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx512f", vector_bytes=64, threads=1)
+NEON = Cpu("aarch64-unknown-linux-gnu", "generic", "+neon", vector_bytes=16, threads=1)
 FLOAT32 = np.dtype(np.float32)
 
 

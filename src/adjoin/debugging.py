@@ -1,14 +1,58 @@
-"""The setting that turns the search for NaN on."""
+"""The settings for looking inside, and the hook through which every pass's result is printed and verified."""
 
 from __future__ import annotations
 
 import os
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 from adjoin.errors import ArgumentError
 
+Value = TypeVar("Value")
+LEVELS = ("graph", "nests", "groups", "plan", "loops", "llvm")
+
+
+def _is_on(name: str) -> bool:
+    setting = os.environ.get(name, "").strip()
+    if setting not in ("", "0", "1"):
+        raise ArgumentError(f"{name} is {setting!r}. Set it to 1 to turn it on, or to 0, or unset it.")
+    return setting == "1"
+
 
 def checks_nan() -> bool:
-    setting = os.environ.get("ADJOIN_CHECK_NAN", "").strip()
-    if setting not in ("", "0", "1"):
-        raise ArgumentError(f"ADJOIN_CHECK_NAN is {setting!r}. Set it to 1 to look for NaN, or to 0, or unset it.")
-    return setting == "1"
+    return _is_on("ADJOIN_CHECK_NAN")
+
+
+def dumped_levels() -> list[str]:
+    names = os.environ.get("ADJOIN_DUMP", "").replace(",", " ").split()
+    if not {*LEVELS, "all"}.issuperset(names):
+        raise ArgumentError(f"ADJOIN_DUMP is {' '.join(names)!r}. Give all, or some of {', '.join(LEVELS)}.")
+    return list(LEVELS) if "all" in names else names
+
+
+@dataclass(frozen=True)
+class Level(Generic[Value]):
+    """One form of a program. `verify` raises an AssertionError for one that no pass should make."""
+
+    name: str
+    show: Callable[[Value], str]
+    verify: Callable[[Value], object] = id
+
+    def after(self, step: Callable[..., Any], value: Value) -> Value:
+        """`value`, which `step` has just made."""
+        if self.name in dumped_levels():
+            print(f"== {self.name} after {step.__name__}\n{self.show(value)}", file=sys.stderr)
+        if _is_on("ADJOIN_VERIFY"):
+            try:
+                self.verify(value)
+            except AssertionError as error:
+                error.add_note(f"in the {self.name} after {step.__name__}:\n{self.show(value)}")
+                raise
+        return value
+
+    def run(self, passes: Iterable[Callable[..., Value]], value: Value, *context: Any) -> Value:
+        for step in passes:
+            value = self.after(step, step(value, *context))
+        return value

@@ -12,8 +12,9 @@ from adjoin.autodiff.pullback import add_all, or_zero
 from adjoin.bounds.demand import unproved_reads
 from adjoin.errors import Origin
 from adjoin.ir import build, estimate, graph, index, logic, reducers
-from adjoin.ir.cycles import step_shift
-from adjoin.ir.expr import Expr, Load, Op, Var, loads
+from adjoin.ir.contraction import summed_factors
+from adjoin.ir.dependences import step_shift
+from adjoin.ir.expr import Expr, Load, Var, loads
 from adjoin.ir.graph import Tensor, Update
 from adjoin.ir.rewrite import substitute_all
 
@@ -107,7 +108,7 @@ def _gathered(name: str, update: Update, target: tuple[Var, ...], origin: Origin
 
 
 def _is_product(value: Expr) -> bool:
-    return isinstance(value, Op) and value.name == "mul" and all(factor.reads for factor in value.operands)
+    return sum(factor.reads for factor in summed_factors(value)) == 2
 
 
 def _padded(update: Update, borders: Sequence[Expr]) -> Update:

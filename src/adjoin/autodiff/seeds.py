@@ -8,8 +8,9 @@ from typing import Any
 from adjoin.autodiff.pullback import Adjoint, or_zero
 from adjoin.errors import GradientError
 from adjoin.ir import build, graph, index, logic, reducers
+from adjoin.ir.contraction import summed_factors
 from adjoin.ir.dtypes import INT32, INT64
-from adjoin.ir.expr import Expr, Op, Var
+from adjoin.ir.expr import Expr, Var
 from adjoin.ir.graph import Compute, Stage, Tensor, Update
 from adjoin.ir.rewrite import substitute_all
 
@@ -42,9 +43,9 @@ def seeds(stage: Stage, heads: list[Tensor | None]) -> list[Seeds]:
 
 def _of_sum(update: Update, head: Expr) -> Seeds:
     [value] = update.values
-    if isinstance(value, Op) and value.name == "mul" and all(_is_reused(a, update) for a in value.operands):
+    if (factors := summed_factors(value)) and all(_is_reused(a, update) for a in factors):
         # Plain products, so that the adjoint of a contraction is a contraction.
-        a, b = value.operands
+        a, b = factors
         return [(one, Adjoint(update.guard, build.op("mul", head, other))) for one, other in ((a, b), (b, a))]
     return [(value, Adjoint(update.guard, head))]
 

@@ -6,13 +6,13 @@ import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from adjoin import debugging
 from adjoin.calling import oversize, plans, shapes
 from adjoin.codegen.cpu import llvm_ir
 from adjoin.errors import OutOfMemoryError
 from adjoin.ir import memo
-from adjoin.lowering import lower
+from adjoin.machine import Cpu
 from adjoin.runtime import cache, launch, memory, native
-from adjoin.schedule import planner
 from adjoin.schedule.request import Request
 
 _Measure = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
@@ -21,9 +21,12 @@ _Measure = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 class Code:
     def __init__(self, request: Request) -> None:
         machine = request.machine
-        self.library = native.load(
-            cache.fetch(request.key(), machine, lambda: native.object_code(source(request), machine))
-        )
+
+        def make() -> bytes:
+            return native.object_code(source(request), machine)
+
+        # Code from the disk would leave nothing to print.
+        self.library = native.load(make() if debugging.dumped_levels() else cache.fetch(request.key(), machine, make))
         self._measure = _Measure(self.library.address("adjoin_scratch"))
         self._request = request
 
@@ -52,12 +55,14 @@ class Code:
     @memo.forgetting()
     def _no_room(self, sizes: Sequence[int]) -> OutOfMemoryError:
         """The code may have come from the disk, so the plan is made again to find what takes the room."""
-        plan, known = planner.plan(self._request), dict(zip(self._request.sizes, sizes, strict=True))
-        for var, value in plan.derived.items():
+        lowered, known = plans.lowered(self._request), dict(zip(self._request.sizes, sizes, strict=True))
+        for var, value in lowered.derived.items():
             [known[var]] = shapes.evaluate([value], known)
-        return oversize.no_room_for_temporaries(lower(plan, self._request.machine).memory.offsets, known)
+        return oversize.no_room_for_temporaries(lowered.placement.offsets, known)
 
 
 @memo.forgetting()
 def source(request: Request) -> str:
-    return llvm_ir(plans.lowered(request), request.sizes, len(request.inputs) + len(request.outputs), request.machine)
+    assert isinstance(request.machine, Cpu)
+    count = len(request.inputs) + len(request.outputs)
+    return plans.LLVM.after(llvm_ir, llvm_ir(plans.lowered(request), request.sizes, count, request.machine))

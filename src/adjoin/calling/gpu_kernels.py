@@ -10,11 +10,11 @@ from adjoin.calling.shapes import Sizes
 from adjoin.codegen.gpu import GpuModule
 from adjoin.ir import memo
 from adjoin.ir.expr import Expr, Var
+from adjoin.loops import tree
+from adjoin.loops.tree import STATUS, Kind, Loop, Node
 from adjoin.runtime.cuda import ptx
-from adjoin.schedule import tree
 from adjoin.schedule.gpu import library
 from adjoin.schedule.request import Request
-from adjoin.schedule.tree import STATUS, Kind, Loop, Node
 
 
 class GpuKernels:
@@ -24,7 +24,7 @@ class GpuKernels:
         self._module = GpuModule(
             self._lowered, request.sizes, len(request.inputs) + len(request.outputs), request.machine
         )
-        self.ir = self._module.llvm_ir()
+        self.ir = plans.LLVM.after(GpuModule.llvm_ir, self._module.llvm_ir())
         self.ptx = ptx.compiled(self.ir, request.machine)
 
     def work(self, sizes: Sizes) -> launches.Work:
@@ -33,7 +33,7 @@ class GpuKernels:
             known[var] = _value(value, known)
         checks = any(target.slot == STATUS for block, _ in tree.blocks(lowered.nodes) for target in block.targets)
         commands = tuple(self._commands(lowered.nodes, known))
-        return launches.Work(commands, _value(lowered.memory.scratch_bytes, known), checks)
+        return launches.Work(commands, _value(lowered.placement.scratch_bytes, known), checks)
 
     def _commands(self, nodes: Iterable[Node], sizes: dict[Var, int]) -> Iterator[launches.Command]:
         for node in nodes:
@@ -68,7 +68,7 @@ class GpuKernels:
         offset, leading, between = shapes.evaluate([operand.offset, operand.leading, operand.batch_stride], sizes)
         if array is None:
             array = self._module.array_count
-            offset += _value(self._lowered.memory.offsets[buffer], sizes) // buffer.dtype.bytes
+            offset += _value(self._lowered.placement.offsets[buffer], sizes) // buffer.dtype.bytes
         return launches.Matrices(array, buffer.dtype.name, offset, leading, between, operand.transposed)
 
 

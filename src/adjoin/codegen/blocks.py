@@ -8,10 +8,10 @@ from contextlib import nullcontext
 from adjoin.codegen.builder import Value, constant
 from adjoin.codegen.expressions import Expressions
 from adjoin.codegen.memory import SCALAR, Address
-from adjoin.ir import logic
-from adjoin.ir.expr import FALSE, TRUE, Expr, Load, Op
+from adjoin.ir import contraction, logic
+from adjoin.ir.expr import FALSE, TRUE, Expr, Load
 from adjoin.ir.reducers import Reducer
-from adjoin.schedule.tree import Block, Buffer
+from adjoin.loops.tree import Block, Buffer
 
 
 class Blocks:
@@ -50,10 +50,10 @@ class Blocks:
             self.memory.prefetch(self.exprs.address(read.source, read.indices), self.exprs.lanes)
 
     def _side_by_side(self, block: Block, places: Sequence[Address], guard: Value | None) -> None:
-        lanes, product = self.exprs.lanes, block.values[0]
+        lanes, factors = self.exprs.lanes, contraction.factors(block.values[0], block.reducer)
         held = [self.memory.load(at, lanes, guard) for at in places] if block.reducer else []
-        if block.is_float_sum and isinstance(product, Op) and product.name == "mul" and self.ops.machine.has_fma:
-            values = [self.ops.apply("fma", *self.exprs.values(product.operands), *held)]
+        if block.is_float_sum and factors and self.ops.machine.has_fma:
+            values = [self.ops.apply("fma", *self.exprs.values(factors), *held)]
         else:
             values = self._combined(block.reducer, held, self.exprs.values(block.values))
         for at, value in zip(places, values, strict=True):

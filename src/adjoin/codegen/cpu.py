@@ -19,18 +19,17 @@ from adjoin.codegen.function import Function, Module, perfectly_nested
 from adjoin.ir import index, logic
 from adjoin.ir.dtypes import INT64
 from adjoin.ir.expr import FALSE, Expr, Var
-from adjoin.lowering import Lowered
+from adjoin.loops import tree
+from adjoin.loops.tree import STATUS, Buffer, Kind, Loop, LoopProgram, Node
 from adjoin.lowering.storage import WORKER
-from adjoin.machine import LINE_BYTES, Machine
+from adjoin.machine import LINE_BYTES, Cpu
 from adjoin.once import cached_property
-from adjoin.schedule import tree
-from adjoin.schedule.tree import STATUS, Buffer, Kind, Loop, Node
 
 
-def llvm_ir(lowered: Lowered, sizes: Sequence[Var], array_count: int, machine: Machine) -> str:
+def llvm_ir(lowered: LoopProgram, sizes: Sequence[Var], array_count: int, machine: Cpu) -> str:
     module = _Module(lowered, sizes, array_count, machine)
     measure = _Function(module)
-    size = measure.exprs.value(lowered.memory.scratch_bytes)
+    size = measure.exprs.value(lowered.placement.scratch_bytes)
     module.functions.append(measure.builder.text("i64 @adjoin_scratch(ptr %sizes)", f"ret {size}"))
 
     entry = _Function(module)
@@ -43,6 +42,8 @@ def llvm_ir(lowered: Lowered, sizes: Sequence[Var], array_count: int, machine: M
 
 
 class _Module(Module):
+    machine: Cpu
+
     @cached_property
     def streamed(self) -> dict[Buffer, Expr]:
         """The results that are written once and not read, each with the condition that it is too large to cache."""
@@ -89,13 +90,13 @@ class _Function(Function):
 
     def emit(self, nodes: Iterable[Node]) -> None:
         nodes = list(nodes)
-        if not self.exprs.is_scalar_and_rolled or len(runs := outline.runs(nodes)) == 1:
+        if not self.exprs.is_scalar_and_rolled or len(parts := outline.parts(nodes)) == 1:
             return super().emit(nodes)
-        for run in runs:
-            self._call_part(run)
+        for part in parts:
+            self._call_part(part)
 
-    def _call_part(self, run: Sequence[Node]) -> None:
-        part, scratch = _Function(self.cpu, self.is_task), self.module.lowered.memory.offsets
+    def _call_part(self, nodes: Sequence[Node]) -> None:
+        part, scratch = _Function(self.cpu, self.is_task), self.module.lowered.placement.offsets
         words = [Value(name, None) for name in ("%arrays", "%sizes", "%parallel_for")[: 2 if self.is_task else 3]]
         parameters = list(words)
 
@@ -108,17 +109,17 @@ class _Function(Function):
             if var.extent is not None or var is WORKER:
                 part.exprs.variables[var] = passed(value)
         part.status = passed(self.status)
-        for buffer in outline.outliving(run, self.cpu.uses):
+        for buffer in outline.outliving(nodes, self.cpu.uses):
             if buffer.slot is None and buffer not in scratch:
                 part.passed[buffer] = passed(self.located(buffer))
-        Function.emit(part, run)
+        Function.emit(part, nodes)
         part.fence()
         name = f"@part{len(self.module.functions)}"
         header = f"internal void {name}({', '.join(map(str, parameters))})"
         self.module.functions.append(part.builder.text(header, "ret void"))
         self.fence()
         self.builder.effect(f"call void {name}({', '.join(map(str, words))})")
-        self._forget_targets(run)
+        self._forget_targets(nodes)
 
     def _forget_targets(self, nodes: Iterable[Node]) -> None:
         for block, _ in tree.blocks(nodes):
@@ -164,7 +165,7 @@ class _Function(Function):
         self.fence()
 
 
-def _is_worth_streaming(buffer: Buffer, machine: Machine) -> Expr:
+def _is_worth_streaming(buffer: Buffer, machine: Cpu) -> Expr:
     is_large = index.le(machine.streaming_bytes, index.mul(*buffer.shape, buffer.dtype.bytes))
     # Short ragged rows would mix streamed and plain stores in most lines, which is slower than either.
     row = index.mul(*buffer.shape[-1:], buffer.dtype.bytes)

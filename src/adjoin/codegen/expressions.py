@@ -14,9 +14,9 @@ from adjoin.ir import index, poly
 from adjoin.ir.dtypes import INT32, INT64
 from adjoin.ir.expr import TRUE, Const, Expr, Load, Op, Poly, Var
 from adjoin.ir.walks import walk
+from adjoin.loops import shuffles
+from adjoin.loops.tree import Buffer
 from adjoin.once import cached_property
-from adjoin.schedule import patterns
-from adjoin.schedule.tree import Buffer
 
 # LLVM tries the ways to regroup a sum of sizes, such as a place in a concatenation, but does not look into a freeze.
 _LONGEST_SUM = 4
@@ -114,7 +114,7 @@ class Expressions:
         step = index.stride(uneven, self.lane) if self.lane else index.ZERO
         if isinstance(step, Const):
             return _Offset(poly.node(terms), inner, fixed, unrolled, step.value, index.ZERO)
-        if self.lane and (picks := patterns.picks(uneven, self.lane, self.lanes.width)):
+        if self.lane and (picks := shuffles.picks(uneven, self.lane, self.lanes.width)):
             return _Offset(poly.node(terms), inner, fixed, unrolled, None, uneven, picks)
         # An address takes a narrow index as it is, which halves the registers that the indices fill.
         is_widened = isinstance(uneven, Op) and uneven.name == "cast" and uneven.operands[0].dtype is INT32

@@ -13,13 +13,12 @@ from adjoin.codegen.builder import Builder, Value, constant, constants, type_of
 from adjoin.codegen.expressions import Expressions
 from adjoin.codegen.instructions import Instructions
 from adjoin.codegen.memory import NOWHERE, NOWHERE_BYTES, SCALAR, Lanes, Memory, in_memory
-from adjoin.ir import index, logic
+from adjoin.ir import index
 from adjoin.ir.dtypes import BOOL, UINT8
-from adjoin.ir.expr import TRUE, Expr, Var
-from adjoin.lowering import Lowered
+from adjoin.ir.expr import Expr, Var
+from adjoin.loops import tree
+from adjoin.loops.tree import Block, Buffer, If, Kind, Loop, LoopProgram, Node
 from adjoin.machine import Machine
-from adjoin.schedule import tree
-from adjoin.schedule.tree import Block, Buffer, Kind, Loop, Node
 
 _METADATA = '!0 = !{i32 1}\n!1 = !{!"branch_weights", i32 1, i32 1000}\n'
 
@@ -27,7 +26,7 @@ _METADATA = '!0 = !{i32 1}\n!1 = !{!"branch_weights", i32 1, i32 1000}\n'
 class Module:
     """The scratch memory is the array after the call's own."""
 
-    def __init__(self, lowered: Lowered, sizes: Sequence[Var], array_count: int, machine: Machine) -> None:
+    def __init__(self, lowered: LoopProgram, sizes: Sequence[Var], array_count: int, machine: Machine) -> None:
         self.lowered, self.sizes, self.array_count, self.machine = lowered, sizes, array_count, machine
         self.functions: list[str] = []
         self.tables: dict[str, str] = {}
@@ -41,10 +40,10 @@ class Module:
 class Function(abc.ABC):
     blocks: Blocks
 
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Module, ops: type[Instructions] = Instructions, memory: type[Memory] = Memory) -> None:
         self.module, self.builder = module, Builder()
-        self.ops = Instructions(self.builder, module.machine, module.tables)
-        self.memory = Memory(self.ops)
+        self.ops = ops(self.builder, module.machine, module.tables)
+        self.memory = memory(self.ops)
         self.located = functools.cache(self._located)
         self.exprs = Expressions(self.memory, self.located, self._size)
 
@@ -61,7 +60,7 @@ class Function(abc.ABC):
     def _located(self, buffer: Buffer) -> Value:
         if buffer.slot is not None:
             return self._array(buffer.slot)
-        if offset := self.module.lowered.memory.offsets.get(buffer):
+        if offset := self.module.lowered.placement.offsets.get(buffer):
             return self.memory.advanced(self._array(self.module.array_count), UINT8, self.exprs.value(offset))
         count, dtype = int(index.mul(*buffer.shape).interval[1]), in_memory(buffer.dtype)
         is_vector = buffer.is_register and len(buffer.shape) == 1
@@ -71,6 +70,9 @@ class Function(abc.ABC):
         for node in nodes:
             if isinstance(node, Block):
                 self.blocks.emit(node)
+            elif isinstance(node, If):
+                with self.builder.when(self.exprs.value(node.condition)):
+                    self.emit(node.body)
             else:
                 self._loop(node)
 
@@ -96,9 +98,7 @@ class Function(abc.ABC):
                         with self.exprs.fixing(loop.var, number):
                             self.emit(loop.body)
                 case _:
-                    needed = _needed(loop)
-                    with nullcontext() if needed is TRUE else self.builder.when(self.exprs.value(needed)):
-                        self._serial(loop, start, stop)
+                    self._serial(loop, start, stop)
 
     def bounds(self, loop: Loop) -> tuple[Value, Value]:
         start, end = loop.static_range
@@ -154,15 +154,6 @@ def perfectly_nested(outer: Loop) -> list[Loop]:
             break
         loops.append(inner)
     return loops
-
-
-def _needed(loop: Loop) -> Expr:
-    """For the loop along one row of a scatter, the tests of data that skip the whole row."""
-    match loop.body:
-        case (Loop(kind=Kind.VECTOR, var=lane, body=(Block() as block,)),):
-            fixed = (part for part in logic.conjuncts(block.guard) if part.free.isdisjoint([loop.var, lane]))
-            return logic.both(*(part for part in fixed if part.reads))
-    return TRUE
 
 
 def _least_stop(loop: Loop) -> float:

@@ -16,19 +16,19 @@ from importlib import resources
 from adjoin.codegen.builder import Value, constant, type_of
 from adjoin.codegen.function import Function, Module, perfectly_nested
 from adjoin.codegen.gpu_blocks import GpuBlocks
+from adjoin.codegen.gpu_instructions import GpuInstructions, GpuMemory
 from adjoin.codegen.memory import in_memory
 from adjoin.ir import index
 from adjoin.ir.dtypes import INT32, INT64
 from adjoin.ir.expr import Expr, Var
 from adjoin.launches import MOST_DIRECT
-from adjoin.lowering import Lowered
+from adjoin.loops import tree
+from adjoin.loops.tree import STATUS, Buffer, Kind, Loop, LoopProgram, Node
 from adjoin.lowering.storage import WORKER
 from adjoin.machine import WIDE_BYTES, Machine
-from adjoin.schedule import tree
-from adjoin.schedule.tree import STATUS, Buffer, Kind, Loop, Node
 
 _WRITTEN_OUT = ("add_tiny", "exact_fmod")  # the functions that have a file of LLVM IR
-_WAVES = 16  # past this many blocks for each that runs at once, a block takes several tiles in turn
+_WAVES = 16  # past this many blocks for each that runs at once, a block takes several tiles, one after another
 _STEP = Value("%step", INT64)
 
 
@@ -44,7 +44,7 @@ class Kernel:
 class GpuModule(Module):
     """The scratch memory and the status follow the call's arrays."""
 
-    def __init__(self, lowered: Lowered, sizes: Sequence[Var], array_count: int, machine: Machine) -> None:
+    def __init__(self, lowered: LoopProgram, sizes: Sequence[Var], array_count: int, machine: Machine) -> None:
         super().__init__(lowered, sizes, array_count, machine)
         self.kernels: dict[Loop, Kernel] = {}
         self.shared: list[str] = []
@@ -65,7 +65,7 @@ class GpuModule(Module):
 
 class _Kernel(Function):
     def __init__(self, module: GpuModule, outer: Loop, time: Var | None) -> None:
-        super().__init__(module)
+        super().__init__(module, GpuInstructions, GpuMemory)
         self.gpu, self.loops, self.threads = module, perfectly_nested(outer), int(outer.workers.interval[1])
         self.time = time
         self.arrays: set[int] = set()
@@ -88,9 +88,9 @@ class _Kernel(Function):
             self.bind_digits(self.loops, counts, number)
             self.emit(self.loops[-1].body)
         self.module.functions.append(self._text(name, written))
-        offsets = self.module.lowered.memory.offsets
+        offsets = self.module.lowered.placement.offsets
         has_own_scratch = any(WORKER in offsets[buffer].free for buffer in written if buffer in offsets)
-        most = self.module.machine.threads * (1 if has_own_scratch else _WAVES)
+        most = self.module.machine.workers * (1 if has_own_scratch else _WAVES)
         return Kernel(name, index.minimum(tiles, most), self.threads, tuple(sorted(self.arrays)), tuple(self.sizes))
 
     def _text(self, name: str, written: set[Buffer]) -> str:
@@ -129,7 +129,7 @@ class _Kernel(Function):
         return _pointer(number)
 
     def _located(self, buffer: Buffer) -> Value:
-        if buffer not in self.module.lowered.memory.shared:
+        if buffer not in self.module.lowered.placement.shared:
             return super()._located(buffer)
         name, count = f"@shared{len(self.gpu.shared)}", int(index.mul(*buffer.shape).interval[1])
         kind = f"[{max(count, 1)} x {type_of(in_memory(buffer.dtype))}]"

@@ -11,8 +11,8 @@ from adjoin.codegen.expressions import Expressions
 from adjoin.codegen.memory import SCALAR, Address, in_memory
 from adjoin.ir import graph, index
 from adjoin.ir.dtypes import BOOL, BY_NAME, FLOAT32, INT32, INT64, UINT32, UINT64
+from adjoin.loops.tree import BARRIER, Block
 from adjoin.machine import WARP
-from adjoin.schedule.tree import BARRIER, Block
 
 _TINY = 2.0**-100  # a larger term never makes a subnormal sum
 _ATOMICS = {

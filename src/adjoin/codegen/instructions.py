@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from adjoin import mathlib
 from adjoin.codegen.builder import Builder, Value, constant, type_of
-from adjoin.ir.dtypes import BOOL, FLOAT64, DType
+from adjoin.ir.dtypes import BOOL, DType
 from adjoin.ir.expr import Const, Expr, Op, postorder
 from adjoin.ir.walks import walk
 from adjoin.machine import Machine
@@ -39,6 +39,8 @@ _FORM = {"float": 0, "int": 1, "uint": 2, "bool": 2}
 
 
 class Instructions:
+    spreads_conditions = True  # on one condition for all lanes, a CPU would branch
+
     def __init__(self, builder: Builder, machine: Machine, tables: dict[str, str]) -> None:
         self.builder, self.machine = builder, machine
         self._tables = tables  # the module's constant arrays, by their contents
@@ -91,14 +93,11 @@ class Instructions:
         if name == "quotient":
             return self._quotient(*operands)
         lanes = max([operand.lanes for operand in operands])
-        if name == "frem" and self.machine.is_gpu:
-            return self._remainder([self.apply("convert", a, result=FLOAT64) for a in operands], lanes, result)
         spread = [builder.broadcast(operand, lanes) for operand in operands]
         x, kind = spread[0], type_of(result, lanes)
         match name:
             case "select":
-                # On one condition for all lanes, a CPU would branch.
-                text = f"select {operands[0] if self.machine.is_gpu else x}, {spread[1]}, {spread[2]}"
+                text = f"select {x if self.spreads_conditions else operands[0]}, {spread[1]}, {spread[2]}"
             case "neg" if given.is_float:
                 text = f"fneg {x}"
             case "neg":
@@ -155,15 +154,6 @@ class Instructions:
         sign = self.apply("raw_shr", a, constant(63))
         b = b if b.name.isdecimal() and b.name != "0" else self.apply("max", b, constant(1))
         return self.apply("bitxor", self.apply("raw_div", self.apply("bitxor", a, sign), b), sign)
-
-    def _remainder(self, operands: Sequence[Value], lanes: int, dtype: DType) -> Value:
-        builder, whole = self.builder, Value("poison", FLOAT64, lanes)
-        for number in range(lanes or 1):
-            a, b = (builder.lane(operand, number) for operand in operands)
-            one = builder.pure(f"call double @exact_fmod({a}, {b})", FLOAT64, 0, a, b)
-            text = f"insertelement {whole}, {one}, i64 {number}"
-            whole = builder.pure(text, FLOAT64, lanes, whole, one) if lanes else one
-        return self.apply("convert", whole, result=dtype)
 
     def _table(self, position: Value, entries: Sequence[Value], dtype: DType) -> Value:
         contents = f"[{len(entries)} x {type_of(dtype)}] [{', '.join(map(str, entries))}]"

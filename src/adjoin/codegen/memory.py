@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -12,9 +11,9 @@ from typing import NamedTuple
 from adjoin.codegen.builder import Value, constant, constants, type_of
 from adjoin.codegen.instructions import Instructions
 from adjoin.ir.dtypes import BOOL, BY_NAME, INT64, UINT8, DType
+from adjoin.loops.shuffles import LONGEST_SHUFFLED_STRIDE
+from adjoin.loops.tree import Buffer
 from adjoin.machine import LINE_BYTES
-from adjoin.schedule.patterns import LONGEST_SHUFFLED_STRIDE
-from adjoin.schedule.tree import Buffer
 
 NOWHERE = Value("@nowhere", None)  # zeros, read in place of an element that must not be
 NOWHERE_BYTES = 8 * 256 * LONGEST_SHUFFLED_STRIDE
@@ -50,6 +49,8 @@ def in_memory(dtype: DType) -> DType:
 
 
 class Memory:
+    redirects_reads = True  # whether a read that is not needed goes to a spare address, which takes no branch
+
     def __init__(self, instructions: Instructions) -> None:
         self.ops, self.builder, self.machine = instructions, instructions.builder, instructions.machine
         self._streamed: set[Buffer] = set()
@@ -69,11 +70,8 @@ class Memory:
 
     def _load(self, at: Address, dtype: DType, lanes: Lanes, guard: Value | None) -> Value:
         builder, pointer, stride, width = self.builder, at.pointer, at.stride, lanes.width
-        if guard and not guard.lanes and stride == 0 and self.machine.is_gpu:
-            # A GPU has predicates, and a choice of pointers would hide which of its memories is read.
-            return builder.lane(self._masked_load(at, pointer, dtype, builder.broadcast(guard, 1)), 0)
         is_short = stride is not None and 0 <= stride <= LONGEST_SHUFFLED_STRIDE
-        if guard and not guard.lanes and is_short and not self.machine.is_gpu:
+        if guard and not guard.lanes and is_short and self.redirects_reads:
             pointer, guard = builder.pure(f"select {guard}, {pointer}, {NOWHERE}", None, 0, guard, pointer), None
         if stride == 0 and not guard:
             return self._plain_load(at, pointer, dtype, 0)
@@ -179,11 +177,7 @@ class Memory:
             self.builder.effect(f"call void @llvm.prefetch({pointer}, i32 0, i32 2, i32 1)")
 
     def _alignment(self, at: Address) -> int:
-        """A GPU makes an access wide only if it is known to be aligned. Its arrays are aligned as its vectors are."""
-        size = at.buffer.dtype.bytes
-        if not self.machine.is_gpu or at.stride not in (0, 1):
-            return size
-        return max(math.gcd(at.multiple * size, self.machine.vector_bytes), size)
+        return at.buffer.dtype.bytes
 
     def can_stream(self, at: Address, lanes: Lanes) -> bool:
         """Whole lines can. So can the tail after them, since a line that takes both kinds of store is very slow."""

@@ -1,18 +1,18 @@
-"""Cuts a long list of statements into runs, each for a function: LLVM's time grows faster than a function's size."""
+"""Cuts a long list of statements into parts, each for a function: LLVM's time grows faster than a function's size."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from adjoin.schedule import tree
-from adjoin.schedule.tree import Buffer, Kind, Loop, Node
+from adjoin.loops import tree
+from adjoin.loops.tree import Block, Buffer, Kind, Loop, Node
 
 _MOST_UNCUT = 768
 _MOST_BLOCKS = 192
 
 
-def runs(nodes: Sequence[Node]) -> list[list[Node]]:
+def parts(nodes: Sequence[Node]) -> list[list[Node]]:
     """No cut comes between two uses of a register, which would then have to be in memory."""
     sizes = list(map(_copies, nodes))
     if sum(sizes) <= _MOST_UNCUT:
@@ -32,23 +32,22 @@ def runs(nodes: Sequence[Node]) -> list[list[Node]]:
 
 def _copies(node: Node) -> float:
     """How many blocks are emitted for it."""
-    if not isinstance(node, Loop):
-        return 1
-    return sum(map(_copies, node.body)) * (node.most if node.kind in (Kind.UNROLLED, Kind.TRANSPOSED) else 1)
+    repeats = node.most if isinstance(node, Loop) and node.kind in (Kind.UNROLLED, Kind.TRANSPOSED) else 1
+    return 1 if isinstance(node, Block) else repeats * sum(map(_copies, node.body))
 
 
 def uses(nodes: Iterable[Node]) -> Counter[Buffer]:
     return Counter(access.buffer for block, _ in tree.blocks(nodes) for access in block.accesses)
 
 
-def outliving(run: Sequence[Node], everywhere: Counter[Buffer]) -> list[Buffer]:
-    """The buffers whose contents are needed before or after one execution of `run`."""
-    own = set(_locals(run))
-    return [b for b, count in uses(run).items() if b not in own and (count < everywhere[b] or b.ring is not None)]
+def outliving(part: Sequence[Node], everywhere: Counter[Buffer]) -> list[Buffer]:
+    """The buffers whose contents are needed before or after one execution of `part`."""
+    own = set(_locals(part))
+    return [b for b, count in uses(part).items() if b not in own and (count < everywhere[b] or b.ring is not None)]
 
 
 def _locals(nodes: Iterable[Node]) -> Iterator[Buffer]:
     for node in nodes:
-        if isinstance(node, Loop):
-            yield from node.locals
+        if not isinstance(node, Block):
+            yield from node.locals if isinstance(node, Loop) else ()
             yield from _locals(node.body)

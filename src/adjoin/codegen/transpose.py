@@ -9,7 +9,7 @@ from adjoin.codegen.expressions import Expressions
 from adjoin.codegen.memory import Address, Lanes
 from adjoin.ir import index
 from adjoin.ir.expr import TRUE, Expr, Load, Var, loads
-from adjoin.schedule.tree import Block, Buffer
+from adjoin.loops.tree import Block, Buffer
 
 _SHUFFLED_BYTES = 16  # a processor interleaves within each such part of a register
 

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from adjoin.errors import ScanError
-from adjoin.ir import index, printer
+from adjoin.ir import printer
+from adjoin.ir.dependences import Dependence, step_order, step_shift, timing
 from adjoin.ir.expr import Expr, Load, Var, loads
 from adjoin.ir.graph import Stage, State, Tensor, Update, untied
-from adjoin.ir.walks import ordered
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,26 +34,22 @@ def analyse(component: Sequence[Stage]) -> Cycle:
     """For a cyclic component of `graph.components`. Refuses one that cannot run step by step."""
     time: dict[Stage, int] = {stage: stage.time for stage in component if isinstance(stage, State)}
     length = component[0].shape[time[component[0]]]
-    present: dict[Stage, list[Stage]] = {stage: [] for stage in component}
-    shifts: dict[tuple[Stage, Load], int] = {}
+    members, reads = set(component), []
     for stage in [*component[len(time) :], *time]:
         for update in stage.updates:
             for read in loads(update.exprs):
-                if isinstance(read.source, Tensor) and (source := read.source.stage) in present:
+                if isinstance(read.source, Tensor) and (source := read.source.stage) in members:
                     at, shift = _step_read(stage, update, read, time[source], length)
                     if time.setdefault(stage, at) != at:
                         raise _unaligned(stage, read)
-                    if shift:
-                        shifts[stage, read] = shift
-                    else:
-                        present[stage].append(source)
-    order = ordered(component, present.__getitem__)
-    if order is None or len({shift > 0 for shift in shifts.values()}) > 1:
+                    reads.append(Dependence(read.source, shift, stage, source))
+    order, found = step_order(component, reads), timing(reads)
+    if order is None or found is None:
         raise ScanError(
             f"{component[0]} depends on its own present or future. Read only earlier steps, as in s[t - 1]."
         )
-    delayed = frozenset(read.source for _, read in shifts if isinstance(read.source, Tensor))
-    return Cycle(tuple(order), time, length, max(shifts.values()) > 0, delayed)
+    delayed = frozenset(source for source, lag in found.lags.items() if lag and isinstance(source, Tensor))
+    return Cycle(tuple(order), time, length, bool(found.backward), delayed)
 
 
 def after_reductions(scans: Sequence[Cycle]) -> set[Tensor]:
@@ -64,11 +60,6 @@ def after_reductions(scans: Sequence[Cycle]) -> set[Tensor]:
         if tensor not in delayed and (tensor.stage.reducer or not found.isdisjoint(map(untied, tensor.stage.inputs))):
             found.add(tensor)
     return found
-
-
-def step_shift(position: Expr, time: Expr) -> int | None:
-    """How many steps after `time` an index is, if that is a constant."""
-    return index.static(index.sub(position, time)) if position.free == time.free else None
 
 
 def _step_read(stage: Stage, update: Update, read: Load, time: int, length: Expr) -> tuple[int, int]:

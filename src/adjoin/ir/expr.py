@@ -80,7 +80,7 @@ class Const(Expr):
 
 
 class Var(Expr):
-    """An axis, which runs over `[0, extent)`; a size, which has no extent; or a typed parameter.
+    """An axis, which runs over `[0, extent)`; a size, which lies in `interval`; or a typed parameter.
 
     Simplification relies on an axis being in its range. Vars are the only nodes not interned.
     """
@@ -89,11 +89,13 @@ class Var(Expr):
     name: str
     extent: Expr | None
 
-    def __init__(self, name: str, extent: Expr | None = None, dtype: DType | None = None) -> None:
+    def __init__(
+        self, name: str, extent: Expr | None = None, dtype: DType | None = None, interval: Interval = (0, LARGEST_SIZE)
+    ) -> None:
         if dtype is not None:
             self._fill(dtype, (), (dtype.lowest, dtype.highest))
         else:
-            self._fill(INT64, (), (0, LARGEST_SIZE if extent is None else max(extent.interval[1] - 1, 0)))
+            self._fill(INT64, (), interval if extent is None else (0, max(extent.interval[1] - 1, 0)))
         self.name, self.extent, self.free = name, extent, frozenset([self])
 
     @property

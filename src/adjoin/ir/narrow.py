@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from adjoin.ir import build
+from adjoin.ir import build, contraction
 from adjoin.ir.dtypes import FLOAT32, DType
-from adjoin.ir.expr import Op
 from adjoin.ir.graph import Compute, Stage, Tensor
 from adjoin.ir.transform import Substitution
 
@@ -23,10 +22,8 @@ class Narrowing(Substitution):
 
 def narrowed(dtype: DType, stage: Stage) -> Stage:
     """The stage with its factors rounded to `dtype`, if it is a float32 sum of products that reuses a factor."""
-    if not isinstance(stage, Compute) or stage.reducer is None or stage.reducer.kind != "sum":
-        return stage
-    match stage.values:
-        case [Op("mul", (a, b))] if a.dtype is FLOAT32 and a.reads and b.reads and a.free != b.free:
+    match contraction.factors(stage.values[0], stage.reducer) if isinstance(stage, Compute) else ():
+        case (a, b) if a.dtype is FLOAT32 and a.reads and b.reads and a.free != b.free:
             a, b = (build.cast(build.cast(factor, dtype), FLOAT32) for factor in (a, b))
-            return replace(stage, values=(build.op("mul", a, b),))
+            return replace(stage, values=(build.op("mul", a, b),))  # type: ignore[call-arg]
     return stage

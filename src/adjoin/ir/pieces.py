@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterable
 from dataclasses import replace
 
-from adjoin.ir import build, index, poly
+from adjoin.ir import build, contraction, index, poly
 from adjoin.ir.expr import TRUE, Expr, Load, Op, Var, postorder
 from adjoin.ir.graph import Compute, Stage, Tensor
 from adjoin.ir.rewrite import replace_loads, substitute, substitute_all
@@ -37,7 +37,7 @@ def split_sum(stage: Stage) -> Stage:
     if not isinstance(stage, Compute) or not stage.reducer or stage.reducer.kind != "sum":
         return stage
     [value] = replace_loads(stage.values, _through_concatenation)
-    if value is stage.values[0] or not (isinstance(value, Op) and value.name == "mul"):
+    if value is stage.values[0] or not contraction.factors(value, stage.reducer):
         return stage
     for axis in stage.reduce_axes:
         if len(ends := cuts([value], axis)) > 2:

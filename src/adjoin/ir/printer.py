@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
+from adjoin.ir import index
 from adjoin.ir.expr import TRUE, Const, Expr, Fail, Load, Op, Poly, Source, Var, postorder
+from adjoin.ir.reducers import Reducer
 
 _INFIX = {
     **{"add": "+", "sub": "-", "mul": "*", "div": "/", "floordiv": "//", "quotient": "//", "mod": "%"},
     **{"lt": "<", "le": "<=", "eq": "==", "ne": "!=", "and": "and", "or": "or"},
 }
 _WORD = re.compile(r"[^\W\d][\w.\[\]']*")  # x, sum.v0, params['w'].shape[0]
+_LONGEST_INDEX = 24
 _LONGEST = 60  # longer subexpressions get a name, or a shared DAG would print in exponential space
 
 
@@ -37,18 +41,52 @@ class Printer:
         self._uses[name] += 1
         return plain(name if self._uses[name] == 1 else f"{name}_{self._uses[name]}")
 
-    def show(self, root: Expr, define: Callable[[str], None] | None = None) -> str:
-        """`define` receives a line for each long subexpression. Without it, they are cut short."""
+    def show(self, root: Expr) -> str:
+        """Long subexpressions are cut short."""
+        return self._texts([root], None)[0]
+
+    def _texts(self, roots: Sequence[Expr], define: Callable[[str], None] | None) -> list[str]:
+        """`define` receives a line for each long subexpression, and for each long index that is used again."""
         texts: dict[Expr, str] = {}
-        for node in postorder([root]):
+        nodes = postorder(roots)
+        uses = Counter(operand for node in nodes for operand in node.operands) if define else Counter()
+        for node in nodes:
             text = self._node(node, texts)
-            if len(text) > _LONGEST and node is not root:
+            if (
+                len(text) > (_LONGEST_INDEX if isinstance(node, Poly) and uses[node] > 1 else _LONGEST)
+                and node not in roots
+            ):
                 name = self._fresh("let") if define else "…"
                 if define:
                     define(f"{name} = {_bare(text)}")
                 text = name
             texts[node] = text
-        return _bare(texts[root])
+        return [_bare(texts[root]) for root in roots]
+
+    def declaration(self, source: Source) -> str:
+        return f"{self.name(source)}: {source.dtype}[{', '.join(map(self.show, source.shape))}]"
+
+    def store(
+        self, targets: Sequence[Load], values: Sequence[Expr], guard: Expr, reducer: Reducer | None, over: Iterable[Var]
+    ) -> list[str]:
+        """One statement, after a line for each long subexpression."""
+        lines: list[str] = []
+        condition, *texts = self._texts([guard, *targets, *values], lines.append)
+        left, right = ", ".join(texts[: len(targets)]), ", ".join(texts[len(targets) :])
+        sign = {"sum": "+=", "prod": "*="}.get(reducer.kind or "", f"{plain(reducer.name)}=") if reducer else "="
+        across = ", ".join(sorted(map(self.name, over)))
+        return [
+            *lines,
+            f"if {condition}: " * (guard is not TRUE) + f"{left} {sign} {right}" + f", over {across}" * bool(across),
+        ]
+
+    @contextmanager
+    def scope(self, axes: Iterable[Var]) -> Iterator[None]:
+        """The names of axes that are first shown in this block are free again after it."""
+        new = [axis for axis in axes if axis not in self._names]
+        yield
+        for axis in (axis for axis in new if self._names.pop(axis, None)):
+            self._uses[axis.name] -= 1
 
     def _node(self, node: Expr, texts: dict[Expr, str]) -> str:
         bare = [_bare(texts[a]) for a in node.operands]
@@ -57,6 +95,8 @@ class Printer:
                 return str(node.dtype.numpy.type(value)) if node.dtype.is_float else str(value)
             case Var():
                 return self.name(node)
+            case Poly(operands=(*_, Op("quotient", (a, b)))) if node is index.mod(a, b):
+                return f"({texts[a]} % {texts[b]})"
             case Poly():
                 return f"({_sum(node, texts, lambda c: True)})"
             case Load(source):

@@ -1,8 +1,12 @@
 """Gives each reduction its accumulators.
 
-One step does it all: around some loop, start a local accumulator before it, combine into that
-inside it, and pass the result on after it. What passes it on is a reduction over the loops further
-out, and gets the same treatment. That yields registers, lanes, and sums that are added in blocks.
+    for k: s[i] += x[i, k], over k      ->      s.acc = 0
+                                                for k: s.acc += x[i, k]
+                                                s[i] = s.acc
+
+One step does it all: around some loop, start a local accumulator before it, combine into that inside it, and pass the
+result on after it. What passes it on is a reduction over the loops further out, and gets the same treatment. That
+yields registers, lanes, and sums that are added in blocks. Only cuBLAS and a GPU's warps keep axes to reduce over.
 """
 
 from __future__ import annotations
@@ -15,14 +19,13 @@ from dataclasses import replace
 from adjoin.ir import build, graph, index, reducers
 from adjoin.ir.dtypes import FLOAT64
 from adjoin.ir.expr import TRUE
-from adjoin.schedule.tree import SUM_BLOCK, Block, Buffer, Kind, Loop, Node, Path
+from adjoin.loops.tree import SUM_BLOCK, Block, Buffer, If, Kind, Loop, LoopProgram, Node, Path
+from adjoin.machine import Machine
+from adjoin.tuning import TUNING
 
-_SHORT_RUN = 4  # vectors
-_MOST_LANES = 2048  # in all the accumulators of one sum, which should stay in the first cache
 
-
-def with_accumulators(nodes: Iterable[Node]) -> tuple[Node, ...]:
-    return _Accumulators().rewritten(nodes, ())
+def add_accumulators(program: LoopProgram, machine: Machine) -> LoopProgram:
+    return replace(program, nodes=_Accumulators().rewritten(program.nodes, ()))
 
 
 class _Accumulators:
@@ -35,6 +38,8 @@ class _Accumulators:
         for node in nodes:
             if isinstance(node, Loop):
                 result += self._spliced(node, self.rewritten(node.body, (*path, node)))
+            elif isinstance(node, If):
+                result.append(replace(node, body=self.rewritten(node.body, path)))
             elif any(loop.var in node.over and loop.kind not in (Kind.THREAD, Kind.LIBRARY) for loop in path):
                 is_long = node.is_float_sum and not node.by_hand and _terms(node, path) > SUM_BLOCK
                 result.append(self._accumulated(node, path, _first_level(node, path, is_long), is_long))
@@ -46,7 +51,7 @@ class _Accumulators:
         return (*self.before.pop(loop, ()), replace(loop, body=body), *self.after.pop(loop, ()))
 
     def _accumulated(self, block: Block, path: Path, depth: int, is_long: bool) -> Block:
-        """The block that feeds an accumulator which lives for one run of the loop at `depth`."""
+        """The block that feeds an accumulator which lives for all the iterations of the loop at `depth`."""
         outer, inner = path[:depth], path[depth:]
         if is_long and _terms(block, inner) > SUM_BLOCK:
             wide = tuple(build.cast(value, FLOAT64) for value in block.values)
@@ -102,13 +107,17 @@ def _outermost(block: Block, path: Path) -> int:
 
 
 def _has_short_runs(block: Block, loops: Path) -> bool:
-    """Whether the lanes would meet after every few vectors, in loops that visit a few results by turns."""
+    """Whether the lanes would meet after every few vectors, in loops that visit a few results one after another."""
     kept = [at for at, loop in enumerate(loops) if loop.var not in block.over]
     is_plain = all(loop.kind in (Kind.SERIAL, Kind.UNROLLED) for loop in loops[:-1]) and not block.by_hand
     if not kept or not is_plain or block.is_ordered or loops[-1].kind is not Kind.VECTOR or kept[-1] == len(loops) - 1:
         return False
     run, elements = _terms(block, loops[kept[-1] :]), math.prod(loops[at].most for at in kept) * loops[-1].most
-    return run <= _SHORT_RUN and _terms(block, loops) >= _SHORT_RUN * run and elements <= _MOST_LANES
+    return (
+        run <= TUNING.short_run
+        and _terms(block, loops) >= TUNING.short_run * run
+        and elements <= TUNING.most_accumulator_lanes
+    )
 
 
 def _first_level(block: Block, path: Path, is_long: bool) -> int:

@@ -1,4 +1,9 @@
-"""Makes the threads of a GPU's block wait for one another wherever one may touch what another has."""
+"""Makes the threads of a GPU's block wait for one another wherever one may touch what another has.
+
+threads: s[i] = …                   ->      threads: s[i] = …
+threads: y[i, k] = x[i, k] / s[i]           barrier
+                                            threads: y[i, k] = x[i, k] / s[i]
+"""
 
 from __future__ import annotations
 
@@ -6,18 +11,23 @@ from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 
 from adjoin.ir import index
-from adjoin.schedule import tree
-from adjoin.schedule.tree import BARRIER, Buffer, Kind, Loop, Node
+from adjoin.loops import tree
+from adjoin.loops.tree import BARRIER, Buffer, Kind, Loop, LoopProgram, Node
+from adjoin.machine import Machine
 
 Uses = set[tuple[Buffer, bool]]  # each buffer, and whether it is written
 
 
-def with_barriers(nodes: Iterable[Node]) -> tuple[Node, ...]:
+def add_barriers(program: LoopProgram, machine: Machine) -> LoopProgram:
+    return replace(program, nodes=_in_kernels(program.nodes))
+
+
+def _in_kernels(nodes: Iterable[Node]) -> tuple[Node, ...]:
     """For the nodes outside any kernel, between which the stream keeps the order."""
 
     def changed(loop: Loop) -> Loop:
         if loop.kind is not Kind.PARALLEL:
-            return replace(loop, body=with_barriers(loop.body))
+            return replace(loop, body=_in_kernels(loop.body))
         return loop if loop.workers is index.ONE else _synchronised(loop, False)
 
     return tuple(changed(node) if isinstance(node, Loop) else node for node in nodes)
@@ -37,7 +47,7 @@ def _synchronised(loop: Loop, in_thread: bool) -> Loop:
             body, pending = [*body, BARRIER], set()
         body.append(node)
         pending |= uses
-    # The next iteration runs on the same threads. Another tile shares only the loop's own buffers with this one.
+    # The next iteration runs on the same threads. Another tile reuses only the loop's own buffers.
     if _clash(pending, _uses(inner), declared if loop.kind is Kind.PARALLEL else watched):
         body.append(BARRIER)
     return replace(loop, body=tuple(body))

@@ -1,7 +1,10 @@
 """Cuts loops where a condition on their index changes, and unrolls the short ones.
 
-So the main part of a loop has no masks, a padded read tests nothing away from the border, and each
-piece of a concatenation computes only itself.
+    for i in range(100):                        ->      for i in range(1):  y[0] = 0
+        y[i] = x[i - 1] if 1 <= i else 0                for i in range(99): y[i + 1] = x[i]
+
+So the main part of a loop has no masks, a padded read tests nothing away from the border, and each piece of a
+concatenation computes only itself.
 """
 
 from __future__ import annotations
@@ -14,35 +17,30 @@ from itertools import starmap
 from adjoin.bounds.boxes import limit_on
 from adjoin.ir import estimate, index, logic
 from adjoin.ir.expr import FALSE, TRUE, Expr, Op, Var, postorder
-from adjoin.ir.rewrite import rewrite, substitute_all
-from adjoin.schedule import tree
-from adjoin.schedule.tree import Block, Kind, Loop, Node, Path
-
-_BUDGET = 1200  # instructions, over all the copies of one loop's body
-_MOST_COPIES = 12
-_FEWEST_VECTORS = 4
-_MINOR = 16
+from adjoin.ir.rewrite import rewrite, substitute, substitute_all
+from adjoin.loops import tree
+from adjoin.loops.tree import Block, If, Kind, Loop, LoopProgram, Node, Path
+from adjoin.machine import Machine
+from adjoin.tuning import TUNING
 
 
-def partitioned(nodes: Iterable[Node], copies: int = _MOST_COPIES) -> tuple[Node, ...]:
-    return tuple(piece for node in nodes for piece in (_pieces(node, copies) if isinstance(node, Loop) else [node]))
+def partition_loops(program: LoopProgram, machine: Machine) -> LoopProgram:
+    return replace(program, nodes=_partitioned(program.nodes, TUNING.most_partitions))
 
 
-def with_whole_vectors(nodes: Iterable[Node]) -> tuple[Node, ...]:
-    """A vector that may be short gets a version for when it is not, since a GPU has no wide access with a mask."""
-    result: list[Node] = []
+def unroll_loops(program: LoopProgram, machine: Machine) -> LoopProgram:
+    return replace(program, nodes=_partitioned(program.nodes, 0))
+
+
+def _partitioned(nodes: Iterable[Node], copies: int) -> tuple[Node, ...]:
+    """`copies` is the most that may be made of one loop's body."""
+    made: list[Node] = []
     for node in nodes:
-        if isinstance(node, Block):
-            result.append(node)
-        elif node.kind is Kind.VECTOR and node.static_range[1] is None and not node.var.size.free:
-            spare = index.sub(node.var.size, node.stop)
-            result.append(
-                Loop(Var("whole", index.ONE), body=(replace(node, limits=()),), limits=(index.sub(1, spare),))
-            )
-            result.append(Loop(Var("short", index.ONE), body=(node,), limits=(spare,)))
-        else:
-            result.append(replace(node, body=with_whole_vectors(node.body)))
-    return tuple(result)
+        if not isinstance(node, If):
+            made += _pieces(node, copies) if isinstance(node, Loop) else [node]
+        elif node.condition is not FALSE and (body := _partitioned(node.body, copies)):
+            made += body if node.condition is TRUE else [If(node.condition, body)]
+    return tuple(made)
 
 
 def _pieces(loop: Loop, copies: int) -> Iterator[Node]:
@@ -53,16 +51,16 @@ def _pieces(loop: Loop, copies: int) -> Iterator[Node]:
     if loop.kind is Kind.LIBRARY:
         yield loop
     elif loop.kind is Kind.UNROLLED and start == 0 and stop == loop.most > 1 and not _settles_anything(loop):
-        yield replace(loop, body=partitioned(loop.body, -(-copies // int(loop.most))))
+        yield replace(loop, body=_partitioned(loop.body, -(-copies // int(loop.most))))
     elif start is not None and stop is not None and (stop - start <= most or loop.kind is Kind.UNROLLED):
         for value in range(start, stop):
-            yield from partitioned(_substituted(loop.body, {loop.var: index.of(value)}), -(-copies // (stop - start)))
+            yield from _partitioned(_substituted(loop.body, {loop.var: index.of(value)}), -(-copies // (stop - start)))
     elif loop.kind is Kind.VECTOR:
         yield loop
     elif loop.kind in (Kind.SERIAL, Kind.UNROLLED) and (cut := _by_condition(loop, copies) or _by_tail(loop, copies)):
         for piece, allowed in cut:
             yield from _pieces(piece, allowed)
-    elif body := partitioned(loop.body, copies):
+    elif body := _partitioned(loop.body, copies):
         yield replace(loop, body=body, kind=Kind.SERIAL if loop.kind is Kind.UNROLLED else loop.kind)
 
 
@@ -91,6 +89,8 @@ def _substituted(nodes: Iterable[Node], values: Mapping[Var, Expr]) -> tuple[Nod
     return tuple(
         node.substituted(values)
         if isinstance(node, Block)
+        else If(substitute(node.condition, values), _substituted(node.body, values))
+        if isinstance(node, If)
         else replace(node, body=_substituted(node.body, values), limits=substitute_all(node.limits, values))
         for node in nodes
     )
@@ -125,7 +125,9 @@ def _by_tail(loop: Loop, copies: int) -> list[tuple[Loop, int]]:
                     if limit.free.isdisjoint(inside):
                         own.add(found[0])
                         masked.add(block)
-    if not own or _MINOR * sum(_work(*pair) for pair in blocks if pair[0] in masked) < sum(starmap(_work, blocks)):
+    if not own or TUNING.minor_work * sum(_work(*pair) for pair in blocks if pair[0] in masked) < sum(
+        starmap(_work, blocks)
+    ):
         return []
     cut = functools.reduce(index.minimum, dict.fromkeys(at for at in cuts.values() if at in own))
     full = _without_limits(loop.body, {limit for limit, at in cuts.items() if at in own})
@@ -137,17 +139,20 @@ def _work(block: Block, path: Path) -> int:
 
 
 def _without_limits(nodes: Iterable[Node], dropped: Container[tuple[Var, Expr]]) -> tuple[Node, ...]:
-    def unlimited(loop: Loop) -> Loop:
-        limits = tuple(limit for limit in loop.limits if (loop.var, limit) not in dropped)
-        return replace(loop, limits=limits, body=_without_limits(loop.body, dropped))
+    def unlimited(node: Loop | If) -> Node:
+        if isinstance(node, Loop):
+            node = replace(node, limits=tuple(limit for limit in node.limits if (node.var, limit) not in dropped))
+        return replace(node, body=_without_limits(node.body, dropped))
 
-    return tuple(unlimited(node) if isinstance(node, Loop) else node for node in nodes)
+    return tuple(node if isinstance(node, Block) else unlimited(node) for node in nodes)
 
 
 def _by_condition(loop: Loop, copies: int) -> list[tuple[Loop, int]]:
     """The iterations on either side of the first condition that this loop settles, and those between."""
     blocks = list(tree.blocks(loop.body))
-    copies = min(copies, _BUDGET // (1 + estimate.cost(root for block, _ in blocks for root in block.exprs)))
+    copies = min(
+        copies, TUNING.partition_budget // (1 + estimate.cost(root for block, _ in blocks for root in block.exprs))
+    )
     if copies < 3:
         return []
     for block, path in blocks:
@@ -157,22 +162,24 @@ def _by_condition(loop: Loop, copies: int) -> list[tuple[Loop, int]]:
             if not isinstance(node, Op) or node.name != "nonneg" or node.reads or not deeper.isdisjoint(node.free):
                 continue
             spans_lanes = not node.free.isdisjoint(lanes)
-            if (spans_lanes and loop.most < _FEWEST_VECTORS) or (span := index.span(node.operands[0], lanes)) is None:
+            if (spans_lanes and loop.most < TUNING.fewest_partitioned_vectors) or (
+                span := index.span(node.operands[0], lanes)
+            ) is None:
                 continue
             always, sometimes = (limit_on(loop.var, Op("nonneg", (end,), node.dtype)) for end in span)
             if always and sometimes:
                 low, high = (sometimes[0], always[0]) if always[1] else (always[0], sometimes[0])
                 early, late = (FALSE, TRUE) if always[1] else (TRUE, FALSE)
                 return [
-                    (_part(loop, None, low, _assuming(loop.body, node, early)), _share(copies, early)),
+                    (_part(loop, None, low, _assuming(loop.body, node, early)), _copies_for(copies, early)),
                     *([(_part(loop, low, high, loop.body), 0)] if spans_lanes else []),
-                    (_part(loop, high, None, _assuming(loop.body, node, late)), _share(copies, late)),
+                    (_part(loop, high, None, _assuming(loop.body, node, late)), _copies_for(copies, late)),
                 ]
     return []
 
 
-def _share(copies: int, outcome: Expr) -> int:
-    """Bounds tests hold in the steady part of a loop, so that side gets the larger share."""
+def _copies_for(copies: int, outcome: Expr) -> int:
+    """Bounds tests hold in the steady part of a loop, so that side gets more."""
     return copies * 2 // 3 if outcome is TRUE else copies // 3
 
 

@@ -1,17 +1,26 @@
-"""Where temporaries live: how little of each must exist at once, and in which memory."""
+"""Where temporaries live: how little of each must exist at once, and in which memory.
+
+    allocate e: float32[4096, 1000]             ->      parallel for i:
+    parallel for i:                                         allocate e: float32[1, 1000]
+        for k: e[i, k] = …                                  for k: e[0, k] = …
+        for k: y[i, k] = e[i, k] / s[i]                     for k: y[i, k] = e[0, k] / s[i]
+
+A small one then goes on the stack, or in a GPU's shared memory. The rest go in the one scratch array, where a later
+temporary reuses the room of one that is dead.
+"""
 
 from __future__ import annotations
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from adjoin.ir import index
 from adjoin.ir.expr import Expr, Op, Var, postorder
-from adjoin.machine import LINE_BYTES, Machine
-from adjoin.schedule import tree
-from adjoin.schedule.tree import ALIASED_BYTES, Access, Buffer, Kind, Loop, Node, Path
+from adjoin.loops import tree
+from adjoin.loops.tree import Access, Block, Buffer, If, Kind, Loop, LoopProgram, Node, Path, Placement
+from adjoin.machine import ALIASED_BYTES, LINE_BYTES, Cpu, Gpu, Machine
 
 WORKER = Var("worker")  # the number of the running thread within a parallel loop, or of a GPU's running block
 
@@ -29,7 +38,7 @@ class _Uses:
 
 def _temporaries(nodes: Sequence[Node]) -> dict[Buffer, _Uses]:
     placed = [(position, *pair) for position, node in enumerate(nodes) for pair in tree.blocks([node])]
-    # The outputs of one block share its indices, so they must fold alike.
+    # The outputs of one block have one list of indices, so they must shrink alike.
     leaders = {target: block.targets[0] for _, block, _ in placed for target in block.targets}
     found: dict[Buffer, _Uses] = {}
     for position, block, path in placed:
@@ -48,14 +57,18 @@ def _is_spanned(loop: Loop, buffer: Buffer) -> bool:
     return buffer.slot is not None or loop.kind is Kind.VECTOR or (loop.kind.is_time and buffer.ring is not None)
 
 
-def folded(nodes: Sequence[Node], machine: Machine) -> tuple[Node, ...]:
+def shrink_temporaries_and_pad_rows(program: LoopProgram, machine: Machine) -> LoopProgram:
+    return shrink_temporaries(program, machine, pads=True)
+
+
+def shrink_temporaries(program: LoopProgram, machine: Machine, pads: bool = False) -> LoopProgram:
     """Shrink each temporary to what one iteration of the innermost loop around all its uses writes."""
     windows: dict[Buffer, tuple[Buffer, list[Expr]]] = {}
     owned: dict[Loop, list[Buffer]] = defaultdict(list)
-    for buffer, uses in _temporaries(nodes).items():
+    for buffer, uses in _temporaries(program.nodes).items():
         axes = [_window(buffer, at, uses) for at in range(len(buffer.shape))]
         shape = tuple(size for _, size in axes)
-        shape = shape if machine.is_gpu else _spread(shape, buffer)
+        shape = _padded(shape, buffer) if pads else shape
         if shape != buffer.shape or any(start is not index.ZERO for start, _ in axes):
             windows[buffer] = replace(buffer, shape=shape), [start for start, _ in axes]
         if uses.path:
@@ -68,14 +81,19 @@ def folded(nodes: Sequence[Node], machine: Machine) -> tuple[Node, ...]:
         return window, tuple(map(index.sub, indices, starts))
 
     def rebuilt(node: Node) -> Node:
-        if isinstance(node, Loop):
-            return replace(node, body=tuple(map(rebuilt, node.body)), locals=tuple(owned[node]))
+        if not isinstance(node, Block):
+            body = tuple(map(rebuilt, node.body))
+            return (
+                If(node.condition, body)
+                if isinstance(node, If)
+                else replace(node, body=body, locals=tuple(owned[node]))
+            )
         return node.relocated(move) if any(access.buffer in windows for access in node.accesses) else node
 
-    return tuple(map(rebuilt, nodes))
+    return replace(program, nodes=tuple(map(rebuilt, program.nodes)))
 
 
-def _spread(shape: Sequence[Expr], buffer: Buffer) -> tuple[Expr, ...]:
+def _padded(shape: Sequence[Expr], buffer: Buffer) -> tuple[Expr, ...]:
     """Rows a large power of two apart would compete for a few sets of the cache, so those get a line between them."""
     row = index.static(shape[-1]) if len(shape) > 1 else None
     if row and row * buffer.dtype.bytes % ALIASED_BYTES == 0:
@@ -108,16 +126,6 @@ def _window(buffer: Buffer, at: int, uses: _Uses) -> tuple[Expr, Expr]:
     return next(filter(None, starts)), size
 
 
-@dataclass(frozen=True)
-class Memory:
-    """A temporary is at an offset into the scratch memory, in a GPU's shared memory, or else on the stack."""
-
-    offsets: dict[Buffer, Expr]
-    shared: frozenset[Buffer]
-    scratch_bytes: Expr
-    outermost: tuple[Buffer, ...]  # the temporaries that belong to no loop
-
-
 @dataclass
 class _Slot:
     offset: Expr
@@ -125,34 +133,48 @@ class _Slot:
     busy_until: int
 
 
-def placed(nodes: Sequence[Node], machine: Machine) -> Memory:
+def place_on_cpu(program: LoopProgram, machine: Cpu) -> LoopProgram:
+    def owner(buffer: Buffer, uses: _Uses, kernel: Loop | None) -> Expr | None:
+        return index.ZERO if kernel or not any(_has_threads(path) for _, path in uses.accesses) else None
+
+    return _place(program, machine.workers, 0, owner)
+
+
+def place_on_gpu(program: LoopProgram, machine: Gpu) -> LoopProgram:
+    def owner(buffer: Buffer, uses: _Uses, kernel: Loop | None) -> Expr | None:
+        is_own = (
+            kernel
+            and buffer.scope != "shared"
+            and (kernel.workers is index.ONE or _has_threads(uses.path, Kind.THREAD))
+        )
+        return tree.thread_number(int(kernel.workers.interval[1])) if kernel and is_own else None
+
+    return _place(program, machine.workers, machine.shared_bytes, owner)
+
+
+def _place(
+    program: LoopProgram, workers: int, shared_bytes: int, owner: Callable[[Buffer, _Uses, Loop | None], Expr | None]
+) -> LoopProgram:
+    """`owner` gives the number, within a worker, of the one thread that uses a buffer; or None if several do."""
     offsets: dict[Buffer, Expr] = {}
     slots: list[_Slot] = []
     shared: set[Buffer] = set()
     total, on_chip = index.ZERO, Counter[Loop | None]()
-    temporaries = _temporaries(nodes)
+    temporaries = _temporaries(program.nodes)
     for buffer, uses in temporaries.items():
         exact = index.mul(*buffer.shape, buffer.dtype.bytes)
         size = index.mul(index.ceildiv(exact, LINE_BYTES), LINE_BYTES)
         kernel = next((loop for loop in uses.path if loop.kind is Kind.PARALLEL), None)
-        copies, own = (index.of(machine.threads), WORKER) if kernel else (index.ONE, index.ZERO)
-        if not machine.is_gpu:
-            is_private = bool(kernel) or not any(_has_threads(path) for _, path in uses.accesses)
-        elif kernel and _is_for_one_thread(buffer, uses.path, kernel):
-            thread = tree.thread_number(int(kernel.workers.interval[1]))
-            is_private, copies, own = (
-                True,
-                index.mul(copies, thread.size),
-                index.flatten([own, thread], [1, thread.size]),
-            )
-        else:
-            is_private = False
+        copies, own = (index.of(workers), WORKER) if kernel else (index.ONE, index.ZERO)
+        is_private = (thread := owner(buffer, uses, kernel)) is not None
+        if isinstance(thread, Var):
+            copies, own = index.mul(copies, thread.size), index.flatten([own, thread], [1, thread.size])
         # Outside the scratch memory it is as large as its interval, which may be far wider than what was proved.
         if (fixed := index.static(size)) is not None and exact.interval[1] <= fixed:
             if is_private and (buffer.is_register or fixed <= min(_LARGEST_ON_STACK, _STACK_BYTES - on_chip[None])):
                 on_chip[None] += 0 if buffer.is_register else fixed
                 continue
-            if machine.is_gpu and kernel and not is_private and on_chip[kernel] + fixed <= machine.l1_bytes:
+            if kernel and not is_private and on_chip[kernel] + fixed <= shared_bytes:
                 on_chip[kernel] += fixed
                 shared.add(buffer)
                 continue
@@ -165,15 +187,11 @@ def placed(nodes: Sequence[Node], machine: Machine) -> Memory:
         slot.busy_until = uses.last
         offsets[buffer] = index.add(slot.offset, index.mul(size, own))
     outermost = tuple(buffer for buffer, uses in temporaries.items() if not uses.path)
-    return Memory(offsets, frozenset(shared), total, outermost)
+    return replace(program, placement=Placement(offsets, frozenset(shared), total, outermost))
 
 
-def _is_for_one_thread(buffer: Buffer, path: Path, kernel: Loop) -> bool:
-    return buffer.scope != "shared" and (kernel.workers is index.ONE or any(loop.kind is Kind.THREAD for loop in path))
-
-
-def _has_threads(path: Iterable[Loop]) -> bool:
-    return any(loop.kind is Kind.PARALLEL for loop in path)
+def _has_threads(path: Iterable[Loop], kind: Kind = Kind.PARALLEL) -> bool:
+    return any(loop.kind is kind for loop in path)
 
 
 def _fits(needed: Expr, size: Expr) -> bool:

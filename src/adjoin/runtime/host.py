@@ -1,4 +1,4 @@
-"""The machine that this process runs on."""
+"""The CPU that this process runs on."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from pathlib import Path
 import llvmlite.binding as llvm
 
 from adjoin.errors import ArgumentError
-from adjoin.machine import Machine
+from adjoin.machine import Cpu
 
 MAX_THREADS = 4096
 
@@ -23,16 +23,16 @@ _CGROUPS = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 
-_replacement: ContextVar[Machine | None] = ContextVar("machine", default=None)
+_replacement: ContextVar[Cpu | None] = ContextVar("machine", default=None)
 
 
-def current_machine() -> Machine:
+def current_machine() -> Cpu:
     """The machine to compile for: the host, unless `use_machine` has replaced it."""
     return _replacement.get() or _host_with_threads(_thread_count())
 
 
 @contextmanager
-def use_machine(machine: Machine) -> Iterator[Machine]:
+def use_machine(machine: Cpu) -> Iterator[Cpu]:
     """Make `machine` the current one, in this thread and within this block."""
     token = _replacement.set(machine)
     try:
@@ -42,22 +42,22 @@ def use_machine(machine: Machine) -> Iterator[Machine]:
 
 
 @functools.cache
-def processor() -> Machine:
+def processor() -> Cpu:
     """One core of the real host, whatever the settings say."""
     features = llvm.get_host_cpu_features()
-    return Machine(
+    return Cpu(
         triple=llvm.get_process_triple(),
         cpu=llvm.get_host_cpu_name(),
         features=features.flatten(),
         vector_bytes=64 if features.get("avx512f") else 32 if features.get("avx") else 16,
         threads=1,
-        l1_bytes=_data_cache_bytes(level=1) or Machine.l1_bytes,
-        l2_bytes=_data_cache_bytes(level=2) or Machine.l2_bytes,
+        l1_bytes=_data_cache_bytes(level=1) or Cpu.l1_bytes,
+        l2_bytes=_data_cache_bytes(level=2) or Cpu.l2_bytes,
     )
 
 
 @functools.cache
-def _host_with_threads(threads: int) -> Machine:
+def _host_with_threads(threads: int) -> Cpu:
     return replace(processor(), threads=threads)
 
 

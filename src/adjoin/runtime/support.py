@@ -7,7 +7,7 @@ from collections.abc import Callable
 from importlib import resources
 from typing import Any
 
-from adjoin.machine import Machine
+from adjoin.machine import Cpu
 from adjoin.runtime import cache, host, native
 
 # The first item is in use, and is never freed: worker threads run its code until the process ends.
@@ -39,7 +39,7 @@ def is_loaded() -> bool:
     return bool(_loaded)
 
 
-def source(machine: Machine) -> str:
+def source(machine: Cpu) -> str:
     files = ("x86_64.ll" if machine.is_x86 else "aarch64.ll", "threads.ll", "pytorch.ll", "launch.ll", "callback.ll")
     # The header of an object is larger in debug and free-threaded builds of CPython.
     header = f"%PyObject = type [{object.__basicsize__} x i8]\n"

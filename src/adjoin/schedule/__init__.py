@@ -1,1 +1,1 @@
-"""Plans: from a graph to a tree of loops, by rules or by hand."""
+"""The planner: from a graph to a plan for each kernel, and from those to loops. `planner.py` has the whole order."""

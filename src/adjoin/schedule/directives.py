@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from adjoin.ir import index
-from adjoin.ir.cycles import Cycle
 from adjoin.ir.expr import Expr, Source, Var
 from adjoin.ir.fingerprint import Fingerprint
 from adjoin.ir.graph import Stage, Tensor, extents
@@ -104,7 +103,3 @@ def redirected(directives: Mapping[Stage, Directives], copies: Mapping[Source, T
         return copies.get(stage.outputs[0], stage.outputs[0]).stage
 
     return {moved(s): replace(made, at=made.at and (moved(made.at[0]), made.at[1])) for s, made in directives.items()}
-
-
-def has_schedule(scan: Cycle, directives: Mapping[Stage, Directives]) -> bool:
-    return any(stage in directives and not directives[stage].is_inline for stage in scan.stages)

@@ -1,63 +1,110 @@
-"""From a graph to a plan."""
+"""The whole order of planning, from a graph to a plan for each kernel."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-from adjoin.ir import cycles, graph
-from adjoin.ir.expr import Source
-from adjoin.ir.graph import Input, State, Tensor
-from adjoin.schedule import inline, placement
-from adjoin.schedule.directives import has_schedule
-from adjoin.schedule.gpu import planner as gpu
-from adjoin.schedule.kernels import Kernels
-from adjoin.schedule.manual import ByHand
-from adjoin.schedule.nests import Nest
-from adjoin.schedule.prepare import prepare
+from adjoin.debugging import Level
+from adjoin.ir.cycles import Cycle
+from adjoin.ir.show import show_graph
+from adjoin.ir.verify import verify_graph
+from adjoin.schedule import segments
+from adjoin.schedule.cpu import contractions, hoist, short_rows, tasks
+from adjoin.schedule.gpu import contractions as gpu_contractions
+from adjoin.schedule.gpu import fuse as gpu_fuse
+from adjoin.schedule.gpu import tasks as gpu_tasks
+from adjoin.schedule.graph import prepare, totals, translate
+from adjoin.schedule.kernels.explain import explain_plan
+from adjoin.schedule.kernels.plan import InStep, Part, Plan, Sizes, step_loop
+from adjoin.schedule.manual import shapes
+from adjoin.schedule.manual.loops import HandSchedule
+from adjoin.schedule.nests import axes, fuse, regroup, show, verify
+from adjoin.schedule.nests.group import Group
+from adjoin.schedule.nests.nest import Nest, Segment
 from adjoin.schedule.request import Request
-from adjoin.schedule.rules import Rule
-from adjoin.schedule.runs import Runs
-from adjoin.schedule.translate import Translator
-from adjoin.schedule.tree import STATUS, Plan
+from adjoin.schedule.scans import rings, step_loops
 
 
-def plan(request: Request) -> Plan:
-    request, status = prepare(request)
-    machine, results = request.machine, _distinct(request.outputs)
-    slots: dict[Source, int] = {tensor: slot for slot, tensor in enumerate([*request.inputs, *results])}
-    if status:
-        slots[status] = STATUS
-        results.append(status)
-    stages = graph.stages(results)
-    directives = {stage: request.directives[stage] for stage in stages if stage in request.directives}
-    scans = [cycles.analyse(part) for part in graph.parts(results) if cycles.is_cyclic(part)]
-    forced = placement.must_inline(stages, set(results), directives, scans)
-    stepwise = [
-        scan
-        for scan in scans
-        if has_schedule(scan, directives) or (machine.is_gpu and gpu.launches_each_step(scan, machine))
-    ]
-    stored = slots.keys() | {t for stage, made in directives.items() if not made.is_inline for t in stage.outputs}
-    translator = Translator(inline.inlined(stages, stored, forced, scans), slots, scans, directives)
-    nests = {stage: translator.nests(stage) for stage in stages}
-    if status:
-        nests[status.stage] = [Nest((), (nests[status.stage][0].blocks[0].noting(Rule.CHECK),))]
+@dataclass(frozen=True)
+class Pipeline:
+    """One target's passes. Each pass on nests or groups also takes their `Segment`."""
 
-    runs = Runs(nests, ByHand(nests, directives, machine), Kernels(machine))
-    scheduled = {stage: scan for scan in stepwise for stage in scan.stages}
-    for scan, part in itertools.groupby(stages, scheduled.get):
-        if scan:
-            runs.add_scan(scan, translator.times[scan])
-        else:
-            runs.add([(stage, nest) for stage in part for nest in nests[stage]])
-    return Plan(tuple(runs.kernels.kernels), runs.kernels.derived)
+    graph: Sequence[Callable[[Request], Request]]
+    nests: Sequence[Callable[..., list[Nest]]]
+    fuse_tiles: Callable[..., list[Group]]
+    groups: Sequence[Callable[..., list[Group]]]
+    plan_kernels: Callable[[Group, Sizes], list[Part]]
+    hand_shape: type[shapes.Shape]
+    launches_each_step: Callable[..., bool] = lambda scan, machine: False
 
 
-def _distinct(outputs: Sequence[Tensor]) -> list[Tensor]:
-    """Each result needs a stage of its own to fill it."""
-    results: dict[Tensor, None] = {}
-    for tensor in outputs:
-        needs_copy = tensor in results or isinstance(tensor.stage, Input | State)
-        results[graph.tabulate(tensor.name, tensor.shape, tensor) if needs_copy else tensor] = None
-    return list(results)
+_CHOOSE_AXES = (regroup.regroup_axes, axes.unify_axes, axes.merge_axes)
+
+CPU = Pipeline(
+    graph=(prepare.spell_out_stages, totals.narrow_integer_totals),
+    nests=(
+        *_CHOOSE_AXES,
+        contractions.tile_contractions,
+        hoist.hoist_invariants,  # before fusion, which then places what was hoisted
+        step_loops.find_step_loops,  # before fusion, which could tie two scans together
+        step_loops.transpose_step_reads,
+        step_loops.fuse_consumers,
+        step_loops.gather_chunks,
+        fuse.fuse_loops,
+    ),
+    fuse_tiles=fuse.fuse_tiles,
+    groups=(short_rows.transpose_short_rows,),
+    plan_kernels=tasks.plan_kernels,
+    hand_shape=shapes.CpuShape,
+)
+
+GPU = Pipeline(
+    graph=(prepare.spell_out_stages, totals.widen_long_scatters),
+    nests=(
+        *_CHOOSE_AXES,
+        gpu_contractions.choose_contractions,
+        step_loops.find_step_loops,
+        gpu_fuse.fuse_pointwise_consumers,
+        fuse.fuse_loops,
+        gpu_fuse.separate_reductions,
+    ),
+    fuse_tiles=gpu_fuse.fuse_tiles,
+    groups=(),
+    plan_kernels=gpu_tasks.plan_kernels,
+    hand_shape=shapes.GpuShape,
+    launches_each_step=gpu_fuse.launches_each_step,
+)
+
+GRAPH = Level[Request]("graph", lambda request: show_graph(request.outputs), lambda r: verify_graph(r.outputs))
+NESTS = Level[Sequence[Nest]]("nests", show.show_nests, verify.verify_nests)
+GROUPS = Level[Sequence[Group]]("groups", show.show_groups, verify.verify_groups)
+PLAN = Level[Plan]("plan", explain_plan)
+
+
+def plan_request(request: Request, pipeline: Pipeline) -> Plan:
+    request = GRAPH.run(pipeline.graph, request)
+    translation = translate.translate_stages(request)
+    by_hand = HandSchedule(translation, request.machine, pipeline.hand_shape)
+    sizes, histories = Sizes(), rings.Rings()
+
+    def plan_segment(segment: Segment, steps: Sequence[Part]) -> list[Part]:
+        if segment.nests[0] in by_hand.sources:
+            return [by_hand.plan_kernel(segment.nests[0], steps)]
+        nests = NESTS.run(pipeline.nests, NESTS.after(translate.translate_stages, segment.nests), segment)
+        groups = GROUPS.after(pipeline.fuse_tiles, pipeline.fuse_tiles(nests, segment))
+        groups = GROUPS.run(pipeline.groups, groups, segment)
+        planned = {group: pipeline.plan_kernels(group, sizes) for group in groups}
+        histories.update(rings.fold_histories({g: max(k.chunk for k in ks) for g, ks in planned.items()}, segment))
+        kernels = [kernel for some in planned.values() for kernel in some]
+        return [InStep(body=tuple(kernels), step=segment.step)] if segment.step else kernels
+
+    def is_stepwise(scan: Cycle) -> bool:
+        return by_hand.schedules(scan) or pipeline.launches_each_step(scan, request.machine)
+
+    kernels: list[Part] = []
+    for scan, section in segments.divide(translation, by_hand.sources, is_stepwise, request.machine):
+        steps = [step_loop(translation.times[scan], scan.backward)] if scan else []
+        parts = [part for segment in section for part in plan_segment(segment, steps)]
+        kernels += [steps[0].around(parts)] if steps else parts
+    return PLAN.after(plan_request, Plan(tuple(kernels), sizes.derived, histories))

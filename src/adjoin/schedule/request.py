@@ -20,6 +20,7 @@ class Request:
     sizes: tuple[Var, ...]
     directives: Mapping[Stage, Directives]
     machine: Machine
+    has_status: bool = False  # whether the last output is the code of a failed check, which the call returns
 
     def redirected(self, copies: Mapping[Source, Tensor]) -> Request:
         """The request for a copy of the graph whose stages kept their axes."""

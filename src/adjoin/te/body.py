@@ -11,7 +11,8 @@ from dataclasses import replace
 from typing import Any
 
 from adjoin.errors import ScanError
-from adjoin.ir import build, cycles, graph, index, logic, pieces, printer, transform
+from adjoin.ir import build, graph, index, logic, pieces, printer, transform
+from adjoin.ir.dependences import step_shift
 from adjoin.ir.expr import Expr, Load, Source, Var, loads
 from adjoin.ir.graph import Stage, State, Tensor, Update
 from adjoin.ir.rewrite import replace_loads, substitute_all
@@ -85,7 +86,7 @@ class Body(transform.Substitution):
         """The axis along which the update follows the time of what it reads."""
         for read in (read for read in loads(update.exprs) if read.source in self._times):
             for axis in update.axes:
-                if cycles.step_shift(read.indices[self._times[read.source]], axis) is not None:
+                if step_shift(read.indices[self._times[read.source]], axis) is not None:
                     if not sizes.agree(axis.size, self._length):
                         raise _unaligned(stage, f"has {printer.show(axis.size)} steps, unlike the state")
                     return axis
@@ -98,7 +99,7 @@ class Body(transform.Substitution):
             if read.source not in self._times:
                 return None
             at = self._times[read.source]
-            shift = cycles.step_shift(read.indices[at], time) if time else None
+            shift = step_shift(read.indices[at], time) if time else None
             if isinstance(read.source, Tensor) and read.source in self._inits:
                 if shift is None or shift >= 0:
                     raise ScanError(

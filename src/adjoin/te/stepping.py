@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from adjoin.errors import ArgumentError, ShapeError
-from adjoin.ir import build, graph, index, logic, reducers, transform
+from adjoin.ir import build, dependences, graph, index, logic, reducers, transform
 from adjoin.ir.expr import Expr, Load
 from adjoin.ir.graph import Rule, State, Update
 from adjoin.ir.limits import LARGEST_SIZE
@@ -78,7 +78,7 @@ class _Time:
 
     def continues(self, period: int, t: Expr) -> Expr:
         """Whether the step before `t` is in the same run of `period` steps."""
-        return index.le(1, index.mod(index.add(t, int(self.reverse)), period))
+        return dependences.stays_in_period(t, period, self.reverse)
 
     def restarts(self, period: int, t: Expr) -> Expr:
         return logic.either(self.is_first(t), logic.negate(self.continues(period, t)))

@@ -1,1 +1,1 @@
-"""The planning rules for a GPU. They make the same tree of loops as those for a CPU."""
+"""The choices for a GPU: cuBLAS or tiles in shared memory, blocks, and the threads of a block."""

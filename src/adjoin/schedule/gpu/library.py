@@ -1,4 +1,4 @@
-"""Sums of products whose operands are plain batches of matrices, as cuBLAS takes them."""
+"""Contractions whose operands are plain batches of matrices, as cuBLAS takes them."""
 
 from __future__ import annotations
 
@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from adjoin.ir import estimate, graph, index
 from adjoin.ir.expr import TRUE, Expr, Load, Op, Var
 from adjoin.ir.rewrite import substitute
-from adjoin.schedule import operands, tree
-from adjoin.schedule.nests import Contraction
-from adjoin.schedule.rules import Rule
-from adjoin.schedule.tree import Block, Buffer, Kind, Loop, Node
+from adjoin.loops.tree import Block, Buffer
+from adjoin.schedule.nests.factors import is_plain
+from adjoin.schedule.nests.nest import Contraction
 
 
 class Call(Contraction):
@@ -36,15 +35,11 @@ class Gemm:
     sizes: tuple[Expr, ...]  # m, n, k and the batch
 
 
-def loops_of(call: Call) -> tuple[Node, ...]:
-    return tree.nested([Loop(axis, Kind.LIBRARY) for axis in call.axes], [call.blocks[0].noting(Rule.LIBRARY)])
-
-
 def gemm(block: Block, axes: Sequence[Var]) -> Gemm | None:
     """The call that does the block's work, if there is one."""
     c = block.targets[0](*block.indices)
-    reads = [read for read in map(_unwidened, block.factors) if isinstance(read, Load) and operands.is_plain(read)]
-    if len(reads) != 2 or block.guard is not TRUE or not operands.is_plain(c):
+    reads = [read for read in map(_unwidened, block.factors) if isinstance(read, Load) and is_plain(read)]
+    if len(reads) != 2 or block.guard is not TRUE or not is_plain(c):
         return None
     if reads[0].dtype is not reads[1].dtype or c.dtype not in (reads[0].dtype, block.values[0].dtype):
         return None

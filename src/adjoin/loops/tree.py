@@ -1,0 +1,244 @@
+"""A tree of loops and conditions over blocks. The automatic rules and hand schedules both produce only this."""
+
+from __future__ import annotations
+
+import enum
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from adjoin.ir import build, contraction, graph, index, logic, reducers
+from adjoin.ir.dtypes import FLOAT32, FLOAT64
+from adjoin.ir.expr import TRUE, Expr, Load, Source, Var, loads
+from adjoin.ir.reducers import Reducer
+from adjoin.ir.rewrite import replace_loads, substitute_all
+from adjoin.loops.notes import Note
+from adjoin.once import cached_property, interned
+
+STATUS = -1  # the slot of the code that a call returns
+SUM_BLOCK = 512  # the most terms that one accumulator of a planned sum takes in its own precision
+_EXACT_COUNT = 2**24  # past this, float32 cannot hold a count of ones
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Buffer(Source):
+    """A row-major array: the call's array in `slot`, or a temporary."""
+
+    slot: int | None = None
+    is_register: bool = False  # scalars or whole vectors at constant indices, of which every lane may be touched
+    ring: int | None = None  # the axis along which it holds the last few steps of a scan
+    scope: str = "global"  # the memory that the user asked for
+
+    def __call__(self, *indices: Expr) -> Load:
+        return Load(self, indices)
+
+
+@dataclass(frozen=True, eq=False)
+class Access:
+    buffer: Buffer
+    indices: tuple[Expr, ...]
+    is_write: bool
+    guard: Expr = TRUE
+
+    @cached_property
+    def offset(self) -> Expr:
+        return index.flatten(self.indices, self.buffer.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Where `guard` holds, `values` go to the element at `indices` of `targets`.
+
+    With a reducer and axes to reduce `over`, the element becomes the reduction of the values.
+    With a reducer alone, each value is combined into what the element already holds.
+    Every read is safe wherever the axes in it are in range, so it may run ahead of need.
+    With no targets, the values are reads that are only prefetched, and may be anywhere.
+    """
+
+    targets: tuple[Buffer, ...]
+    indices: tuple[Expr, ...]
+    values: tuple[Expr, ...]
+    guard: Expr = TRUE
+    reducer: Reducer | None = None
+    over: frozenset[Var] = frozenset()
+    stages: tuple[str, ...] = ()  # the names of the stages that it computes
+    notes: frozenset[Note] = frozenset()
+    by_hand: bool = False  # whether the user chose its loops, and so the order of its sum
+    exists: Expr = TRUE  # the part of `guard` without which a reduction has no element to write
+    is_atomic: bool = False  # whether other threads scatter into the same elements
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return (*self.indices, *self.values, self.guard)
+
+    @property
+    def is_scatter(self) -> bool:
+        return self.reducer is not None and not self.over
+
+    @property
+    def is_prefetch(self) -> bool:
+        return bool(self.values) and not self.targets
+
+    @property
+    def is_ordered(self) -> bool:
+        return self.reducer is not None and not self.reducer.reorderable
+
+    @property
+    def is_float_sum(self) -> bool:
+        return self.reducer is not None and self.reducer.kind == "sum" and self.values[0].dtype.is_float
+
+    @property
+    def factors(self) -> tuple[Expr, ...]:
+        """The two factors of a contraction of floats, and otherwise none."""
+        return contraction.factors(self.values[0], self.reducer) if self.is_float_sum and self.over else ()
+
+    @cached_property
+    def accesses(self) -> list[Access]:
+        reads = [Access(read.source, read.indices, False, read.guard) for read in loads(self.exprs)]  # type: ignore[arg-type]
+        return [*(Access(target, self.indices, True) for target in self.targets), *reads]
+
+    def with_exprs(self, exprs: Sequence[Expr]) -> Block:
+        if tuple(exprs) == self.exprs:
+            return self
+        rank = len(self.indices)
+        return replace(self, indices=tuple(exprs[:rank]), values=tuple(exprs[rank:-1]), guard=exprs[-1])
+
+    def substituted(self, values: Mapping[Var, Expr]) -> Block:
+        block = self.with_exprs(substitute_all(self.exprs, values))
+        over = {var for axis in self.over for var in values.get(axis, axis).free if var.extent is not None}
+        return block if over == self.over else replace(block, over=frozenset(over))
+
+    def relocated(self, move: Callable[[Buffer, tuple[Expr, ...]], tuple[Buffer, tuple[Expr, ...]]]) -> Block:
+        """The block with another buffer and other indices for each access."""
+        exprs = replace_loads(self.exprs, lambda read: Load(*move(read.source, read.indices), read.guard))  # type: ignore[arg-type]
+        block = self.with_exprs(exprs)
+        if block.is_prefetch:
+            return block
+        places = [move(target, block.indices) for target in block.targets]
+        assert all(indices == places[0][1] for _, indices in places)
+        return replace(block, targets=tuple(target for target, _ in places), indices=places[0][1])
+
+    def widened(self) -> Block:
+        """The reduction with the dtypes in which its partial results meet: float32 cannot hold a long count."""
+        is_long = index.mul(*graph.extents(self.over)).interval[1] > _EXACT_COUNT
+        if not (is_long and self.is_float_sum and self.values[0].dtype is FLOAT32):
+            return self
+        return replace(self, values=(build.cast(self.values[0], FLOAT64),), reducer=reducers.builtin("sum", FLOAT64))
+
+    def noting(self, *notes: Note) -> Block:
+        return replace(self, notes=self.notes.union(notes))
+
+
+BARRIER = Block((), (), ())  # where the threads of a GPU's block wait for one another
+
+
+class Kind(enum.Enum):
+    SERIAL = "for"
+    UNROLLED = "unrolled"
+    VECTOR = "vector"  # all its iterations at once; its body is blocks alone
+    TRANSPOSED = "transposed"  # unrolled around a vector loop as long as itself, whose reads it fetches by rows
+    PARALLEL = "parallel"  # on a GPU, over the blocks of a kernel, each of which has `workers` threads
+    THREAD = "thread"  # each thread of a GPU's block runs the iteration `digit`, if there is one
+    LIBRARY = "cuBLAS"  # one call runs all such loops around a block
+    # Over the steps of a scan. An iteration may read what earlier ones wrote.
+    FORWARD = "forward"
+    BACKWARD = "backward"
+
+    @property
+    def is_time(self) -> bool:
+        return self in (Kind.FORWARD, Kind.BACKWARD)
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """`var` runs from the greatest of 0 and `starts` to below the least of its extent and `limits`."""
+
+    var: Var
+    kind: Kind = Kind.SERIAL
+    body: tuple[Node, ...] = ()
+    limits: tuple[Expr, ...] = ()
+    starts: tuple[Expr, ...] = ()
+    never_empty: bool = False
+    workers: Expr = index.ONE
+    digit: Expr = index.ZERO
+    locals: tuple[Buffer, ...] = ()  # the temporaries that live for one iteration
+
+    @property
+    def most(self) -> float:
+        """A bound on the number of iterations."""
+        return self.var.size.interval[1]
+
+    @property
+    def start(self) -> Expr:
+        return functools.reduce(index.maximum, self.starts, index.ZERO)
+
+    @property
+    def stop(self) -> Expr:
+        return functools.reduce(index.minimum, self.limits, self.var.size)
+
+    @cached_property
+    def static_range(self) -> tuple[int | None, int | None]:
+        if any(bound.free for bound in (*self.starts, *self.limits, self.var.size)):
+            return None, None
+        return index.static(self.start), index.static(self.stop)
+
+
+@dataclass(frozen=True, eq=False)
+class If:
+    condition: Expr
+    body: tuple[Node, ...]
+
+
+Node = Loop | If | Block
+Path = tuple[Loop, ...]
+
+
+@dataclass(frozen=True)
+class Placement:
+    """A temporary is at an offset into the scratch memory, in a GPU's shared memory, or else on the stack."""
+
+    offsets: Mapping[Buffer, Expr] = field(default_factory=dict)
+    shared: frozenset[Buffer] = frozenset()
+    scratch_bytes: Expr = index.ZERO
+    outermost: tuple[Buffer, ...] = ()  # the temporaries that belong to no loop
+
+
+@dataclass(frozen=True)
+class LoopProgram:
+    nodes: tuple[Node, ...]
+    derived: Mapping[Var, Expr]  # sizes, such as those of tiles, that follow from the call's
+    placement: Placement = field(default_factory=Placement)
+
+
+@interned
+def thread_number(threads: int) -> Var:
+    """Of the running thread, in a GPU's block of this many."""
+    return Var("thread", index.of(threads))
+
+
+def guarded(roots: Iterable[Expr]) -> tuple[Expr, ...]:
+    """The same expressions with each read testing its own bounds, for axes that now reach further than they did."""
+    return replace_loads(
+        roots, lambda read: Load(read.source, read.indices, logic.both(read.guard, logic.in_bounds(read)))
+    )
+
+
+def nested(loops: Sequence[Loop], body: Iterable[Node]) -> tuple[Node, ...]:
+    """`loops`, outermost first, around `body`."""
+    nodes = tuple(body)
+    for loop in reversed(loops):
+        nodes = (replace(loop, body=nodes),)
+    return nodes
+
+
+def blocks(nodes: Iterable[Node], path: Path = ()) -> Iterator[tuple[Block, Path]]:
+    """Each block, with the loops around it."""
+    for node in nodes:
+        if isinstance(node, Block):
+            yield node, path
+        else:
+            yield from blocks(node.body, (*path, node) if isinstance(node, Loop) else path)
+
+
+def map_blocks(change: Callable[[Block], Block], nodes: Iterable[Node]) -> tuple[Node, ...]:
+    return tuple(change(n) if isinstance(n, Block) else replace(n, body=map_blocks(change, n.body)) for n in nodes)

@@ -1,0 +1,54 @@
+"""Two passes that put a test outside a vector loop, so that the loop itself has no mask."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from adjoin.ir import index, logic
+from adjoin.ir.expr import TRUE
+from adjoin.loops.tree import Block, If, Kind, Loop, LoopProgram, Node
+from adjoin.machine import Machine
+
+
+def version_whole_vectors(program: LoopProgram, machine: Machine) -> LoopProgram:
+    """A vector that may be short gets a version for when it is not, since a GPU has no wide access with a mask.
+
+    vector for i in range(min(4, n)): …     ->      if 4 <= n: vector for i in range(4): …
+                                                    if n < 4:  vector for i in range(n): …
+    """
+
+    def versions(loop: Loop) -> Sequence[Node]:
+        if loop.kind is not Kind.VECTOR or loop.static_range[1] is not None or loop.var.size.free:
+            return [loop]
+        is_whole = logic.both(*(index.le(loop.var.size, limit) for limit in loop.limits))
+        return [If(is_whole, (replace(loop, limits=()),)), If(logic.negate(is_whole), (loop,))]
+
+    return replace(program, nodes=_map_loops(versions, program.nodes))
+
+
+def hoist_row_guards(program: LoopProgram, machine: Machine) -> LoopProgram:
+    """A test of data that holds for a whole row, as in a scatter of rows, is made once for the row.
+
+    for j.outer: vector for j.inner: if ids[i] < n: …       ->      if ids[i] < n: for j.outer: vector for j.inner: …
+    """
+
+    def hoisted(loop: Loop) -> Sequence[Node]:
+        match loop.body:
+            case (Loop(kind=Kind.VECTOR, var=lane, body=(Block() as block,)),) if loop.kind is Kind.SERIAL:
+                fixed = (part for part in logic.conjuncts(block.guard) if part.free.isdisjoint([loop.var, lane]))
+                if (needed := logic.both(*(part for part in fixed if part.reads))) is not TRUE:
+                    return [If(needed, (loop,))]
+        return [loop]
+
+    return replace(program, nodes=_map_loops(hoisted, program.nodes))
+
+
+def _map_loops(change: Callable[[Loop], Sequence[Node]], nodes: Iterable[Node]) -> tuple[Node, ...]:
+    """Innermost first. A loop in which nothing changes is kept, since making a copy takes time."""
+    made: list[Node] = []
+    for node in nodes:
+        if not isinstance(node, Block) and (body := _map_loops(change, node.body)) != node.body:
+            node = replace(node, body=body)
+        made += change(node) if isinstance(node, Loop) else [node]
+    return tuple(made)

@@ -1,0 +1,132 @@
+"""Gives a contraction register tiles, if by an estimate of its cycles that beats an ordinary reduction.
+
+    nest i, j, k                            nest j.panel, k, j
+        c[i, j] += a[i, k] * b[k, j]    ->      b.packed[j.panel, k, j] = b[k, j.panel*16 + j]
+                                            contraction i, j, k, in register tiles of 6 × 16
+                                                c[i, j] += a[i, k] * b.packed[j // 16, k, j % 16]
+
+Either factor may give the vectors, along any axis of its own, in tiles of any width. All those choices are priced.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from adjoin.ir import build, estimate, index
+from adjoin.ir.expr import Expr, Var, loads
+from adjoin.loops.notes import Note
+from adjoin.machine import Cpu
+from adjoin.schedule.cpu import operands, register_tiles
+from adjoin.schedule.nests import vectors
+from adjoin.schedule.nests.factors import is_plain, own_axes, step, unguarded, windowed
+from adjoin.schedule.nests.layout import Packer
+from adjoin.schedule.nests.nest import Nest, Segment, TiledContraction, reading
+from adjoin.tuning import TUNING
+
+
+@dataclass(frozen=True)
+class _Choice:
+    cycles: float
+    scalars: Expr  # the factor whose elements are broadcast
+    vectors: Expr
+    row: Var | None
+    column: Var
+    height: int
+    width: int  # in registers
+    in_place: bool  # whether `vectors` is read where it is
+
+
+def tile_contractions(nests: Sequence[Nest], segment: Segment) -> list[Nest]:
+    machine, packer = segment.cpu, Packer(nests)
+    for nest in nests:
+        plain = unguarded(nest)
+        best = plain and min(_choices(plain, machine, packer.times), key=lambda choice: choice.cycles, default=None)
+        if plain and best and best.cycles < vectors.cycles(nest, machine):
+            packer.nests.extend(_tiled(plain, best, packer, machine))
+        else:
+            packer.nests.append(nest)
+    return packer.nests
+
+
+def _choices(nest: Nest, machine: Cpu, times: Container[Var | None]) -> Iterator[_Choice]:
+    [block] = nest.blocks
+    element, terms = block.values[0].dtype.bytes, estimate.points(block.over)
+    lanes = machine.lanes(element)
+    results = nest.points / terms
+    for scalars, vectors_ in itertools.permutations(block.factors):
+        rows, columns = own_axes(nest, scalars, vectors_), own_axes(nest, vectors_, scalars)
+        is_aliased = is_plain(scalars) and operands.is_aliased(nest, scalars)
+        is_aliased = is_aliased or operands.is_far(nest, scalars)
+        copies = (
+            0
+            if is_plain(scalars) and not is_aliased
+            else TUNING.copy_cycles * _elements(nest, windowed(nest, scalars)[0])
+        )
+        tiled: list[Var | None] = [axis for axis in rows if axis is not nest.time]
+        for row, column in itertools.product(tiled or [None], columns if rows else []):
+            if column in times:
+                continue
+            count, length = (max(estimate.points(filter(None, [axis])), 1) for axis in (row, column))
+            if row and nest.time:
+                # The threads divide the rows of a scan among them, and a symbolic batch is seldom large.
+                count = math.ceil((TUNING.symbolic_batch if row.size.free else count) / machine.threads)
+            is_along = all(step(read, column) in (0, 1) for read in loads([vectors_]))
+            transposing = (
+                0 if step(block.targets[0](*block.indices), column) == 1 else TUNING.transpose_cycles * results
+            )
+            for width in register_tiles.widths(machine):
+                height, cycles = register_tiles.best_height(nest, row, count, width, terms, machine)
+                fetched = register_tiles.fetched_bytes(nest, scalars, [row] if row else [], height)
+                cycles += (
+                    math.ceil(count / height)
+                    * terms
+                    * (fetched + width * machine.vector_bytes / 2)
+                    * TUNING.fetch_cycles
+                )
+                panels = math.ceil(length / (width * lanes))
+                in_place = (
+                    is_along
+                    and is_plain(vectors_)
+                    and index.static(column.size) == panels * width * lanes
+                    and (length * element <= TUNING.narrow_bytes or estimate.points(rows) <= TUNING.few_rows)
+                )
+                packing = (
+                    0
+                    if in_place
+                    else _elements(nest, vectors_) * (TUNING.copy_cycles if is_along else TUNING.transpose_cycles)
+                )
+                if not in_place and _elements(nest, vectors_) * element > machine.l2_bytes:
+                    packing += TUNING.spill_cycles * _elements(nest, vectors_)
+                total = cycles * panels * results / (count * length) + packing + copies + transposing
+                yield _Choice(total, scalars, vectors_, row, column, height, width, in_place)
+
+
+def _elements(nest: Nest, factor: Expr) -> int:
+    return estimate.points(var for var in factor.free if var.extent is not None)
+
+
+def _tiled(nest: Nest, choice: _Choice, packer: Packer, machine: Cpu) -> list[Nest]:
+    [block], column = nest.blocks, choice.column
+    lanes = machine.lanes(block.values[0].dtype.bytes)
+    scalars = operands.pack_scalars(packer, nest, choice.scalars)
+    walk = reading(scalars, nest.axes).layout
+    terms = tuple(axis for axis in walk if axis in block.over)
+    vectors_ = choice.vectors
+    if not choice.in_place:
+        vectors_ = operands.pack_panels(packer, nest, vectors_, column, choice.width * lanes, terms)
+    block = replace(block, values=(build.op("mul", scalars, vectors_),)).noting(Note.CONTRACT)
+
+    unpacking: list[Nest] = []
+    if step(block.targets[0](*block.indices), column) != 1:
+        block, unpacking = operands.transpose_result(nest, block, column)
+    own = own_axes(nest, choice.scalars, choice.vectors)
+    rows = tuple(sorted((axis for axis in walk if axis in own), key=lambda axis: axis is choice.row))
+    shape: dict[str, Any] = {"height": choice.height, "width": choice.width, "lanes": lanes}
+    return [
+        TiledContraction(nest.axes, (block,), nest.time, rows=rows, column=column, terms=terms, **shape),
+        *unpacking,
+    ]

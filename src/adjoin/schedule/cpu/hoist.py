@@ -1,0 +1,82 @@
+"""Moves what a nest would compute again and again into a nest of its own, over fewer axes.
+
+nest i, j                               nest j:     w.packed[j] = exp(w[j])
+    y[i, j] = x[i, j] * exp(w[j])   ->  nest i, j:  y[i, j] = x[i, j] * w.packed[j]
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from adjoin.ir import estimate, index
+from adjoin.ir.dtypes import INT32, INT64
+from adjoin.ir.expr import Expr, Load, Op, Poly, loads, postorder
+from adjoin.ir.rewrite import with_operands
+from adjoin.loops.tree import Block
+from adjoin.schedule.nests import vectors
+from adjoin.schedule.nests.layout import Packer
+from adjoin.schedule.nests.nest import Nest, Segment
+from adjoin.schedule.nests.vectors import Vector
+from adjoin.tuning import TUNING
+
+
+def hoist_invariants(nests: Sequence[Nest], segment: Segment) -> list[Nest]:
+    packer = Packer(nests)
+    for nest in nests:
+        vector = vectors.choose_vector(nest, segment.machine) if len(nest.axes) > 1 else None
+        reads = {
+            part: packer.pack(part, part, [axis for axis in nest.layout if axis in part.free], nest.time)
+            for part in (_reused_parts(nest, vector) if vector else ())
+        }
+        packer.nests.append(replace(nest, blocks=tuple(_reading(b, reads) for b in nest.blocks)) if reads else nest)
+    return packer.nests
+
+
+def _reading(block: Block, reads: dict[Expr, Load]) -> Block:
+    done: dict[Expr, Expr] = dict(reads.items())
+    for node in postorder(block.exprs, lambda node: node.reads and node not in reads):
+        done[node] = with_operands(node, tuple([done.get(a, a) for a in node.operands]))
+    return block.with_exprs([done.get(root, root) for root in block.exprs])
+
+
+def _reused_parts(nest: Nest, vector: Vector) -> list[Expr]:
+    """The largest subexpressions that lack some axis, where they are dear enough to store."""
+    parts = []
+
+    def enter(node: Expr) -> bool:
+        if not node.reads:
+            return False
+        if (
+            _is_index_form(node)
+            or estimate.points(a for a in nest.axes if a not in node.free) < TUNING.least_hoisted_reuse
+        ):
+            return True
+        if _is_worth_storing(node, nest, vector):
+            parts.append(node)
+        return False
+
+    postorder((root for block in nest.blocks for root in block.exprs), enter)
+    return parts
+
+
+def _is_index_form(node: Expr) -> bool:
+    """Offsets are best formed where they are used, from the narrow integers that data holds."""
+    return isinstance(node, Poly) or (isinstance(node, Op) and node.dtype is INT64 and node.operands[0].dtype is INT32)
+
+
+def _is_worth_storing(node: Expr, nest: Nest, vector: Vector) -> bool:
+    own = [axis for axis in nest.axes if axis in node.free]
+    if estimate.points(own) < TUNING.least_hoisted_points:
+        return False
+    if vector.axis not in own:
+        # Lowering would hoist it, but as scalar code. On its own it is vector code.
+        return vector.axis.size.interval[0] < TUNING.long_row and estimate.cost([node]) >= TUNING.least_hoisted_cost
+    extra = sum(_read_cost(read, vector) - 1 for read in loads([node]))
+    return estimate.cost([node]) + extra >= TUNING.least_hoisted_cost
+
+
+def _read_cost(read: Load, vector: Vector) -> int:
+    offset = index.flatten(read.indices, read.source.shape)
+    step = index.stride(offset, vector.axis)
+    return vectors.read_cost(offset, None if step is None else index.static(step), vector.axis, vector.lanes)

@@ -1,0 +1,71 @@
+"""Which operands of a contraction are packed for its register tiles, and along which axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from adjoin.ir import estimate, index
+from adjoin.ir.expr import Expr, Var, loads
+from adjoin.ir.rewrite import substitute
+from adjoin.loops.tree import Block, Buffer, guarded
+from adjoin.machine import ALIASED_BYTES
+from adjoin.schedule.nests import layout
+from adjoin.schedule.nests.factors import is_plain, step, windowed
+from adjoin.schedule.nests.layout import Packer
+from adjoin.schedule.nests.nest import Nest, reading
+from adjoin.tuning import TUNING
+
+
+def is_aliased(nest: Nest, factor: Expr) -> bool:
+    """Whether the terms of one of the call's arrays would all fall into a few sets of the cache."""
+    [read] = loads([factor])[-1:]
+    steps = [step(read, axis) for axis in nest.blocks[0].over if axis in read.free]
+    is_given = isinstance(read.source, Buffer) and read.source.slot is not None
+    return is_given and all(size is None or size * read.dtype.bytes % (2 * ALIASED_BYTES) == 0 for size in steps)
+
+
+def is_far(nest: Nest, factor: Expr) -> bool:
+    """Whether each term lies so far from the last that no prefetcher follows, in an operand that is read many times."""
+    over = nest.blocks[0].over
+    reuse = estimate.points(axis for axis in nest.axes if axis not in factor.free)
+    walk = reading(factor, nest.axes)
+    steps = [
+        abs(step or 0) * access.buffer.dtype.bytes
+        for access, strides in walk.strides.items()
+        for axis, step in strides.items()
+        if axis in over
+    ]
+    return not nest.time and reuse >= TUNING.many_reads and min(steps, default=0) >= TUNING.far_bytes
+
+
+def pack_scalars(packer: Packer, nest: Nest, factor: Expr) -> Expr:
+    """The factor whose elements are broadcast, as a plain read."""
+    # A chunk of a scan's steps is in the cache, however far apart its terms lie.
+    is_streamed = packer.times.isdisjoint(factor.free) and is_far(nest, factor)
+    needs_adjacent_terms = (is_plain(factor) and is_aliased(nest, factor)) or is_streamed
+    if is_plain(factor) and not needs_adjacent_terms:
+        return factor
+    value, positions = windowed(nest, factor)
+    axes = layout.arrange(reading(value, tuple(positions)).layout, nest.blocks[0].over if needs_adjacent_terms else ())
+    return packer.pack(factor, value, axes, nest.time, [positions[axis] for axis in axes])
+
+
+def pack_panels(packer: Packer, nest: Nest, factor: Expr, column: Var, width: int, terms: Sequence[Var]) -> Expr:
+    """b[k, j] becomes b.packed[j // width, k, j % width]: each panel is contiguous, and the last is padded."""
+    panel, lane = Var(f"{column.name}.panel", index.ceildiv(column.size, width)), Var(column.name, index.of(width))
+    [value] = guarded([substitute(factor, {column: index.add(index.mul(panel, width), lane)})])
+    outer = [axis for axis in nest.layout if axis in factor.free and axis not in terms and axis is not column]
+    inner = [axis for axis in terms if axis in factor.free]
+    at = (*outer, index.floordiv(column, width), *inner, index.mod(column, width))
+    return packer.pack((factor, column, width, *inner), value, (*outer, panel, *inner, lane), nest.time, at)
+
+
+def transpose_result(nest: Nest, block: Block, column: Var) -> tuple[Block, list[Nest]]:
+    """The block storing its columns side by side, and the nest that then moves them to their places."""
+    [target], indices = block.targets, block.indices
+    order = layout.arrange(range(len(indices)), [at for at, position in enumerate(indices) if column in position.free])
+    copy = layout.transpose(target, order, dtype=block.values[0].dtype)
+    axes = tuple(a if isinstance(a, Var) else Var("i", extent) for a, extent in zip(indices, target.shape, strict=True))
+    unpacking = layout.unpack_into(target(*axes), copy(*layout.permute(axes, order)), axes, nest.time)
+    return replace(block, targets=(copy,), indices=layout.permute(indices, order)), [unpacking]

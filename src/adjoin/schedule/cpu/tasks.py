@@ -1,0 +1,215 @@
+"""Plans the kernel of one group: tasks for the threads, tiles in a task, and a sweep over each tile for each nest.
+
+    group, in tiles of i                        parallel for i.outer:                   a task
+        s[i] += x[i, k], over k         ->          for i.inner.outer:                  a tile
+        y[i, k] = x[i, k] / s[i]                        for i.inner.inner, k: s[i] += …     a sweep
+                                                        for i.inner.inner, k: y[i, k] = …   a sweep
+
+This is where threads are chosen. `nests/parallel.py` ranks the axes to divide, and `tiles.py` sizes the tiles.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import cast
+
+from adjoin.ir import estimate, graph, index, logic
+from adjoin.ir.expr import TRUE, Expr, Var
+from adjoin.loops.notes import Note
+from adjoin.loops.tree import Block, Buffer, Kind
+from adjoin.machine import Cpu
+from adjoin.schedule.cpu import prefetch
+from adjoin.schedule.cpu.register_tiles import plan_register_tiles
+from adjoin.schedule.cpu.sweeps import plan_sweep
+from adjoin.schedule.cpu.tiles import Tiles
+from adjoin.schedule.kernels.plan import Kernel, Part, Sizes, step_loop
+from adjoin.schedule.kernels.splits import Splits, Splitter, parts
+from adjoin.schedule.nests import parallel, vectors
+from adjoin.schedule.nests.group import Group
+from adjoin.schedule.nests.nest import Nest, StepLoop, TiledContraction
+from adjoin.tuning import TUNING
+
+
+def plan_kernels(group: Group, sizes: Sizes) -> list[Part]:
+    """The group's kernel. If its tasks have private copies, others clear those before it and merge them after it."""
+    planner = _Planner(group, sizes, Splits())
+    kernel = planner.plan()
+    merges = (Group([nest], group.machine, may_copy=False) for nest in planner.merges)
+    return [*planner.clears, kernel, *(merge for one in merges for merge in plan_kernels(one, sizes))]
+
+
+class _Planner:
+    """`splits` are those of the loops that the kernel is inside, if any."""
+
+    def __init__(self, group: Group, sizes: Sizes, splits: Splits) -> None:
+        self.group, self.machine, self.sizes, self.splitter = group, cast(Cpu, group.machine), sizes, Splitter(splits)
+        self.vectors = {nest: vectors.choose_vector(nest, self.machine) for nest in group.nests}
+        self.tiles = Tiles(group, self.machine, self.vectors, sizes)
+        self.notes: set[Note] = set()
+        self.changed: dict[Block, Block] = {}  # those that now write a private copy, or only a worker's own range
+        self.clears, self.merges = list[Part](), list[Nest]()
+        self.workers = self._choose_workers(splits)
+
+    def _choose_workers(self, splits: Splits) -> Expr:
+        """As many as each have work that is worth waking a thread for."""
+        work = index.add(*(index.mul(nest.cost, *graph.extents(splits.left(nest.axes))) for nest in self.group.nests))
+        least = -(-self.machine.task_work // (TUNING.spinning_discount if self.group.outer_time else 1))
+        return self.sizes("workers", index.minimum(index.floordiv(work, least), self.machine.threads))
+
+    def plan(self) -> Kernel:
+        group, is_parallel = self.group, self.workers is not index.ONE
+        owned = parallel.owned_axis(group) if is_parallel else None
+        axes = parallel.parallel_axes(group) if is_parallel and owned is None else []
+        # If tasks cannot each take rows of a scan through all its steps, the threads divide each nest of each step.
+        divides_steps = bool(group.scans) and is_parallel and not self._has_enough_rows(axes)
+        axes = [] if divides_steps else axes
+
+        wanted = self._task_count(axes)
+        tiles = {} if divides_steps else self.tiles.sizes(self._task_sizes(axes, wanted))
+        tasks = self._cut_tasks(axes, wanted, tiles if len(group.nests) > 1 or group.scans else {})
+        for targets in dict.fromkeys(block.targets for axis in tasks for block in group.contended(axis)):
+            self._privatise(targets, tasks)
+        order = [*(tasks[axis] for axis in group.axes if axis in tasks), *([] if owned is None else [self._own(owned)])]
+        kinds = dict.fromkeys(order, Kind.PARALLEL)
+        self.notes |= {Note.THREADS} if kinds else set()
+        self.notes |= {Note.FUSE_TILES} if len(group.nests) > 1 and not group.scans else set()
+
+        tiled = {axis: loop for axis, size in tiles.items() for loop in self._cut(axis, size)}
+        order += tiled.values()
+        innermost = [prefetch.Tile(axis, self.splitter.splits.remaining[axis]) for axis in tiled][-1:]
+        prefetches = prefetch.plan_prefetches(group, self.machine, self.vectors, *innermost)
+
+        chunk = self.tiles.chunk(tiles) if group.timing else 1
+        if group.timing and (len(group.members) > 1 or any(group.time in block.over for block in group.blocks)):
+            for loop in self._cut(group.time, index.of(chunk)):
+                order.append(loop)
+                kinds[loop] = Kind.BACKWARD if group.is_backward else Kind.FORWARD
+                self.notes.add(Note.CHUNKS)
+
+        splits = self.splitter.splits
+        body = tuple(part for nest in group.members for part in self._member(nest, splits, prefetches, divides_steps))
+        sizes = {axis: tiles[axis] for axis in tiled}
+        notes = frozenset(self.notes)
+        return Kernel(tuple(order), kinds, splits, body, notes=notes, workers=self.workers, tiles=sizes, chunk=chunk)
+
+    def _member(self, nest: Nest, splits: Splits, prefetches: Mapping[Nest, Block], divides_steps: bool) -> list[Part]:
+        """The loops of one member of the group, over its part of a tile."""
+        if isinstance(nest, StepLoop):
+            time, in_step = self.group.time, Splitter(splits)
+            in_step.leave(time, None)
+            body = [p for one in nest.members for p in self._member(one, in_step.splits, prefetches, divides_steps)]
+            return [step_loop(splits.remaining.get(time, time), nest.backward, splits).around(body)]
+        if divides_steps:
+            return [_Planner(Group([nest], self.machine, self.group.time, may_copy=False), self.sizes, splits).plan()]
+        blocks = [self.changed.get(block, block) for block in nest.blocks]
+        if isinstance(nest, TiledContraction):
+            return [plan_register_tiles(nest, blocks[0], splits, self.machine, self.sizes)]
+        blocks += filter(None, [prefetches.get(nest)])
+        return plan_sweep(nest, blocks, self.vectors[nest], splits, self.machine)
+
+    def _has_enough_rows(self, axes: Sequence[Var]) -> bool:
+        """With a row or two each, every thread would spend its steps fetching all of the weights."""
+        stepping = (one for one in self.group.contractions if one.time)
+        weights = sum(estimate.points([*c.terms, c.column]) * c.blocks[0].values[0].dtype.bytes for c in stepping)
+        has_rows = estimate.points(axes) >= TUNING.fewest_scan_rows * self.machine.threads
+        return bool(axes) and (has_rows or weights <= self.machine.l2_bytes)
+
+    def _task_count(self, axes: Sequence[Var]) -> Expr:
+        group = self.group
+        # A scan's rows use the same weights and the same walk through memory, so a task takes as many as it can.
+        takes_all = (group.scans or group.main.time) and (group.contractions or any(map(group.is_contiguous, axes)))
+        each = 1 if takes_all else TUNING.tasks_per_worker
+        # One task for one worker, and `each` apiece for more.
+        return index.minimum(index.mul(self.workers, each), index.sub(index.mul(self.workers, 2 * each), 2 * each - 1))
+
+    def _task_sizes(self, axes: Sequence[Var], wanted: Expr) -> dict[Var, Expr]:
+        """The most of each axis that a tile may take, if there are to be so many tasks."""
+        sizes = {}
+        for axis in axes:
+            sizes[axis] = index.ceildiv(axis.size, self.sizes("tasks", wanted))
+            if axis.size.free or self.group.scans:
+                break
+            wanted = index.ceildiv(wanted, parallel.pieces(self.group, axis))
+        return sizes
+
+    def _cut(self, axis: Var, size: Expr) -> list[Var]:
+        """Cut what is left of an axis into pieces of `size`. Gives the loop over them, if there are several."""
+        for var in self.splitter.splits.left([axis]):
+            outer, rest = self.splitter.split(var, size)
+            if outer:
+                self.splitter.leave(axis, rest)
+                return [outer]
+        return []
+
+    def _cut_tasks(self, axes: Sequence[Var], wanted: Expr, units: Mapping[Var, Expr]) -> dict[Var, Var]:
+        """Cut `axes` into about `wanted` tasks of whole `units`, and give the loop over the tasks of each."""
+        tasks: dict[Var, Var] = {}
+        for axis in axes:
+            count, contended = wanted, self.group.contended(axis)
+            for block in contended:
+                spent = index.maximum(index.mul(*(task.size for task in tasks.values())), 1)
+                count = index.minimum(count, index.floordiv(parallel.copies_allowed(self.group, block), spent))
+            unit = units.get(axis, index.of(self.tiles.granule(axis)))
+            in_all = parts(axis.size, unit)
+            in_task = index.ceildiv(in_all, self.sizes("tasks", count))
+            if not contended and not tasks and not self.group.scans:
+                in_task = _balanced(in_task, in_all, self.workers)
+            size = index.mul(self.sizes("task_size", in_task), unit)
+            # A reduction keeps a loop of its own inside the task.
+            for task in self._cut(axis, index.of(2) if contended and size is index.ONE else size):
+                tasks[axis] = task
+                wanted = index.ceildiv(wanted, index.maximum(task.size, 1))
+        return tasks
+
+    def _privatise(self, targets: tuple[Buffer, ...], tasks: dict[Var, Var]) -> None:
+        """Give each task its own copy of `targets`.
+
+        total[i] += x[i, k]     ->      total.partial[task, i] += x[i, k];  then total[i] += total.partial[task, i]
+        """
+        blocks = [block for block in self.group.blocks if block.targets == targets]
+        first, shape = blocks[0], targets[0].shape
+        owners = [task for axis, task in tasks.items() if first in self.group.contended(axis)]
+        count, wide = index.mul(*graph.extents(owners)), first.widened()
+        dtypes, reducer = [value.dtype for value in wide.values], wide.reducer
+        assert reducer is not None
+        row = index.add(index.mul(*shape), TUNING.private_padding // dtypes[0].bytes if first.is_scatter else 0)
+        copies = tuple(
+            Buffer(f"{t.name}.partial", (count, row), dtype) for t, dtype in zip(targets, dtypes, strict=True)
+        )
+        own = index.flatten(owners, graph.extents(owners))
+        for block in blocks:
+            self.changed[block] = replace(block, targets=copies, indices=(own, index.flatten(block.indices, shape)))
+        self.notes.add(Note.PRIVATE if first.is_scatter else Note.PARTIALS)
+
+        task, axes = Var("task", count), graph.axes_for(shape)
+        if first.is_scatter:
+            element = Var("i", row)
+            clear = Block(copies, (task, element), reducer.identity, stages=(copies[0].name,))
+            self.clears += plan_kernels(Group([Nest((task, element), (clear,))], self.machine), self.sizes)
+        values = tuple(copy(task, index.flatten(axes, shape)) for copy in copies)
+        over = frozenset([task] if first.over else [])
+        self.merges.append(Nest((task, *axes), (Block(targets, axes, values, TRUE, reducer, over, first.stages[-1:]),)))
+
+    def _own(self, at: int) -> Var:
+        """Every worker visits every row of a scatter, and keeps those that fall in its range of the result's axis."""
+        worker = Var("worker", self.workers)
+        size = self.sizes("range", index.ceildiv(self.group.blocks[0].targets[0].shape[at], self.workers))
+        for block in self.group.blocks:
+            is_own = logic.within(index.sub(block.indices[at], index.mul(worker, size)), size)
+            self.changed[block] = replace(block, guard=logic.both(block.guard, is_own))
+        self.notes.add(Note.OWN_RANGES)
+        return worker
+
+
+def _balanced(size: Expr, total: Expr, workers: Expr) -> Expr:
+    """A task of about that size with which the workers finish most nearly together."""
+    if size.free or total.free or workers.free:
+        return size
+    most, count, threads = (int(value.interval[0]) for value in (size, total, workers))
+
+    def longest(one: int) -> int:
+        rounds, rest = divmod(count, one * threads)
+        return rounds * one + min(rest, one)
+
+    return index.of(min(range(most, most // 2, -max(most // 16, 1)), key=longest, default=1))

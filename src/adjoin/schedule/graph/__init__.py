@@ -1,0 +1,1 @@
+"""Passes on the graph, and its translation into nests."""

@@ -1,0 +1,126 @@
+"""Chooses the tensors that are never stored. Their formulas are written out where they are read.
+
+d[i] = x[i] - m             ->      e[i] = exp(x[i] - m)
+e[i] = exp(d[i])
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Container, Mapping, Sequence
+
+from adjoin.ir import contraction, estimate, graph, index, pieces
+from adjoin.ir.cycles import Cycle, after_reductions
+from adjoin.ir.expr import Expr, Load, Op, Source, Var, loads, postorder
+from adjoin.ir.graph import Compute, Stage, State, Tensor, Update
+from adjoin.ir.walks import walk
+from adjoin.tuning import TUNING
+
+
+def choose_inlined(
+    stages: Sequence[Stage], stored: Container[Source], forced: Container[Source], scans: Sequence[Cycle]
+) -> set[Source]:
+    """The tensors that are cheap, and those of which no element is read twice. What a later step reads is stored."""
+    readers: dict[Source, list[tuple[Stage, Update, Load]]] = defaultdict(list)
+    for stage in stages:
+        for update in stage.updates if not isinstance(stage, State) else ():
+            for read in loads(update.exprs):
+                readers[graph.untied(read.source)].append((stage, update, read))
+    delayed = {graph.untied(tensor) for scan in scans for tensor in scan.delayed}
+    recomputed, remembered = _read_by_other_scans(scans, delayed)
+    costs: dict[Source, int] = {}
+    for stage in stages:
+        if isinstance(stage, Compute) and stage.reducer is None:
+            for tensor, value in zip(stage.outputs, stage.values, strict=True):
+                cost = _cost(value, stage.axes, costs)
+                is_cheap = cost <= (TUNING.cheaper_than_a_history if tensor in recomputed else estimate.CHEAP)
+                is_needed = tensor in stored or tensor in delayed
+                if tensor in remembered and tensor not in forced:
+                    is_needed = is_needed or _is_smaller_than_its_sums(tensor, costs)
+                is_cheap = is_cheap and not _is_padded_for_a_window(stage, value, readers[tensor])
+                is_cheap = is_cheap and not _is_joined_for_products(stage, value, readers[tensor])
+                is_free = cost <= TUNING.most_inlined_cost and _is_read_once(stage, readers[tensor])
+                if not is_needed and (is_cheap or tensor in forced or is_free):
+                    costs[tensor] = cost
+    return set(costs)
+
+
+def _read_by_other_scans(scans: Sequence[Cycle], delayed: Container[Tensor]) -> tuple[set[Tensor], set[Tensor]]:
+    """The tensors that a scan, such as a gradient, reads from outside itself. To store one takes a whole history.
+
+    The first set is elementwise work, which is cheap to recompute. The second follows a reduction in another scan's
+    step, so recomputing it would need that reduction's history.
+    """
+    kept = after_reductions(scans)
+
+    def sources(tensor: Tensor) -> list[Tensor]:
+        return [] if tensor in kept or tensor.stage.reducer else list(map(graph.untied, tensor.stage.inputs))
+
+    def is_elementwise(tensor: Tensor) -> bool:
+        return tensor.stage.reducer is None and tensor not in delayed and tensor not in kept
+
+    read = [
+        tensor
+        for scan in scans
+        for stage in scan.stages
+        for tensor in map(graph.untied, stage.inputs)
+        if tensor.stage not in scan.time
+    ]
+    return set(walk(read, sources, is_elementwise)), kept.intersection(walk(read, sources))
+
+
+def _is_smaller_than_its_sums(tensor: Tensor, inlined: Container[Source]) -> bool:
+    """Whether its history is at most half of those of the reductions from which it would be recomputed."""
+    reached = walk([tensor], lambda t: t.stage.inputs if t is tensor or t in inlined else ())
+    sums = sum(estimate.size(index.mul(*source.shape)) for source in reached if source.stage.reducer)
+    return tensor.stage.reducer is None and sums >= 2 * estimate.size(index.mul(*tensor.shape))
+
+
+def _cost(value: Expr, axes: Sequence[Var], costs: Mapping[Source, int]) -> int:
+    """For each element. A part that many elements share is hoisted or packed, so it counts as one read."""
+
+    def varies(node: Expr) -> bool:
+        return (
+            bool(node.operands)
+            and estimate.points(axis for axis in axes if axis not in node.free) < TUNING.hoisted_reuse
+        )
+
+    nodes = postorder([value], varies)
+    return sum(costs.get(node.source, 1) if isinstance(node, Load) else estimate.own_cost(node) for node in nodes)
+
+
+def _is_padded_for_a_window(stage: Compute, value: Expr, readers: Sequence[tuple[Stage, Update, Load]]) -> bool:
+    """Whether a window reads this padded tensor. Inlined, each of its taps would test the borders again."""
+
+    def is_window(update: Update, position: Expr) -> bool:
+        return sum(axis in position.free and axis.size is not index.ONE for axis in update.axes) > 1
+
+    has_borders = isinstance(value, Op) and value.name == "select" and not value.operands[0].reads
+    return has_borders and any(
+        reader.reducer and estimate.points(update.axes) >= TUNING.window_reuse * estimate.points(stage.axes)
+        for reader, update, read in readers
+        if any(is_window(update, position) for position in read.indices)
+    )
+
+
+def _is_joined_for_products(stage: Compute, value: Expr, readers: Sequence[tuple[Stage, Update, Load]]) -> bool:
+    """Whether several contractions read this concatenation. Inlined, each would pack it again."""
+    products = sum(_is_packed_factor(*reading) for reading in readers)
+    return products > 1 and any(len(pieces.cuts([value], axis)) > 2 for axis in stage.axes[-1:])
+
+
+def _is_read_once(stage: Compute, readers: Sequence[tuple[Stage, Update, Load]]) -> bool:
+    if len(readers) != 1:
+        return not readers
+    [(reader, update, read)] = readers
+    if _is_packed_factor(reader, update, read):
+        return True
+    uses_every_axis = all(axis in read.free or axis.size is index.ONE for axis in update.axes)
+    return uses_every_axis and estimate.points(update.axes) < 2 * estimate.points(stage.axes)
+
+
+def _is_packed_factor(reader: Stage, update: Update, read: Load) -> bool:
+    """A factor that a sum of products uses many times over is computed once, as it is packed."""
+    is_product = isinstance(reader, Compute) and contraction.factors(update.values[0], reader.reducer)
+    reuse = estimate.points(axis for axis in update.axes if axis not in read.free)
+    return bool(is_product) and reuse >= estimate.CHEAP and all(isinstance(position, Var) for position in read.indices)

@@ -1,0 +1,134 @@
+"""Makes ordinary stages of what the graph leaves implicit, and drops crops.
+
+    y[i] = table[ids[i]]                y[i] = table[ids[i]]
+    (may fail)                  ->      y.check min= code if ids[i] is outside table, over i
+
+A scatter by max or min gets a second one that marks the elements it reaches, since the others are 0. A stage that only
+crops a reduction becomes the reduction of just its own elements.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from adjoin.ir import build, graph, index, logic, reducers, transform
+from adjoin.ir.dependences import step_shift
+from adjoin.ir.dtypes import BOOL, INT32
+from adjoin.ir.expr import TRUE, Expr, Fail, Load, Op, Var, postorder
+from adjoin.ir.graph import Compute, Scatter, Stage, Tensor, Update
+from adjoin.ir.rewrite import rewrite, substitute_all
+from adjoin.ir.walks import walk
+from adjoin.schedule.directives import Directives, redirected
+from adjoin.schedule.request import Request
+
+_PASSED = build.const(INT32.highest, INT32)
+
+
+def spell_out_stages(request: Request) -> Request:
+    """If any index is checked, the outputs gain the status: the least code of a failed check, or 0."""
+    checks: list[Expr] = []
+    scatters: transform.Copies = {}
+    stages = graph.stages(request.outputs)
+    kept = [*request.outputs, *(tensor for stage in request.directives for tensor in stage.outputs)]
+    readers = Counter([*kept, *(tensor for stage in stages for tensor in stage.inputs)])
+
+    def spelled_out(stage: Stage, copies: transform.Copies) -> Sequence[Tensor]:
+        copy = transform.rebuilt(stage, stage.updates, copies, stage.shape)
+        if len(stage.inputs) == 1 and readers[stage.inputs[0]] == 1 and stage not in request.directives:
+            copy = _without_crop(copy)
+        if failing := [update for update in copy.updates if logic.can_fail(update.exprs)]:
+            checks.extend(_check(stage, update)() for update in failing)
+            copy = copy.with_updates([u.with_exprs(_without_failures(*u.exprs)) for u in copy.updates], stage.shape)
+        is_extreme = isinstance(copy, Scatter) and copy.reducer is not None and copy.reducer.kind != "sum"
+        if not is_extreme:
+            return copy.outputs
+        scatters[stage.outputs[0]] = copy.outputs[0]
+        return [_zero_if_unreached(copy)]
+
+    copies = transform.map_stages(stages, spelled_out)
+    request = replace(request.redirected(copies), directives=redirected(request.directives, copies | scatters))
+    if not checks:
+        return request
+    code = functools.reduce(functools.partial(build.op, "min"), checks)
+    status = logic.select(build.op("eq", code, _PASSED), build.const(0, INT32), code)
+    checked = _with_own_stages(graph.define("status", (), status), request.directives)
+    return replace(request, outputs=(*request.outputs, checked), has_status=True)
+
+
+def _with_own_stages(status: Tensor, directives: Mapping[Stage, Directives]) -> Tensor:
+    """A check cannot read what lives in another stage's loop, so it gets its own copy of the elementwise stages."""
+    checks = {tensor.stage for tensor in status.stage.inputs}
+
+    def is_copied(stage: Stage) -> bool:
+        is_loose = stage not in directives or directives[stage].at or directives[stage].is_inline
+        return stage in checks or bool(isinstance(stage, Compute) and stage.reducer is None and is_loose)
+
+    copies: transform.Copies = {}
+    for stage in walk([status.stage], graph.producers, is_copied):
+        if stage in directives or any(tensor in copies for tensor in stage.inputs):
+            twin = stage.with_updates([transform.redirected(update, copies) for update in stage.updates], stage.shape)
+            copies.update(zip(stage.outputs, twin.outputs, strict=True))
+    return copies.get(status, status)
+
+
+def _without_crop(stage: Stage) -> Stage:
+    """A stage that only crops or transposes a reduction, as the reduction of just its own elements."""
+    match stage:
+        case Compute(reducer=None, values=(Load(Tensor(stage=Compute(values=(_,)) as whole), indices),)):
+            axes = [axis for axis in stage.axes if axis.size is not index.ONE]
+            moving = [position for position in indices if position.interval != (0, 0)]
+            moved = {axis for axis in axes for position in moving if step_shift(position, axis) is not None}
+            is_crop = len(moved) == len(moving) == len(axes) and set(stage.axes).isdisjoint(whole.reduce_axes)
+            # A shift would put the quotients of a strided window out of step with their axis.
+            is_divided = any(isinstance(node, Op) and node.name == "quotient" for node in postorder(whole.values))
+            if whole.reducer and is_crop and (set(moving) == moved or not is_divided):
+                value, guard = substitute_all([*whole.values, whole.guard], dict(zip(whole.axes, indices, strict=True)))
+                return replace(whole, name=stage.name, shape=stage.shape, axes=stage.axes, values=(value,), guard=guard)
+    return stage
+
+
+def _without_failures(*roots: Expr) -> tuple[Expr, ...]:
+    return rewrite(roots, lambda node: node.value if isinstance(node, Fail) else None, lambda node: node.reads)
+
+
+def _check(stage: Stage, update: Update) -> Tensor:
+    """A stage of its own over just the indices, which leaves the stage free to be inlined."""
+    failures = {node: need for node, need in logic.needs(update.roots).items() if isinstance(node, Fail)}
+    code: Expr = _PASSED
+    for failure in sorted(failures, key=lambda failure: -failure.code):
+        [fails] = _without_failures(failures[failure])
+        code = logic.select(fails, build.const(failure.code, INT32), code)
+    axes = tuple(axis for axis in update.axes if axis in code.free)
+    least = reducers.builtin("min", INT32)
+    return graph.define(
+        f"{stage.name}.check", (), code, reduce_axes=axes, guard=_others_run(update, axes), reducer=least
+    )
+
+
+def _others_run(update: Update, axes: tuple[Var, ...]) -> Expr:
+    return logic.both(*(index.le(1, axis.size) for axis in update.axes if axis not in axes))
+
+
+def _zero_if_unreached(stage: Stage) -> Tensor:
+    """Minus infinity is data, so a second scatter marks what was reached. Axes that are just copied need no mark."""
+    [update] = stage.updates
+
+    def is_copied(at: int) -> bool:
+        position, others = update.indices[at], [*update.indices[:at], *update.indices[at + 1 :], update.guard]
+        is_whole = isinstance(position, Var) and position.extent is stage.shape[at]
+        return is_whole and not any(position in other.free for other in others)
+
+    marked = [at for at in range(len(stage.shape)) if not is_copied(at)]
+    indices = tuple(update.indices[at] for at in marked)
+    axes = tuple(axis for axis in update.axes if any(axis in root.free for root in (*indices, update.guard)))
+    mark = Update(axes, indices, (TRUE,), logic.both(_others_run(update, axes), update.guard))
+    fields = {"name": f"{stage.name}.reached", "dtypes": (BOOL,), "reducer": reducers.builtin("max", BOOL)}
+    [reached] = replace(stage.with_updates([mark], tuple(stage.shape[at] for at in marked)), **fields).outputs  # type: ignore[arg-type]
+
+    def element(*i: Expr) -> Expr:
+        return logic.select(reached(*(i[at] for at in marked)), stage.outputs[0](*i), build.const(0, stage.dtypes[0]))
+
+    return graph.tabulate(stage.name, stage.shape, element)

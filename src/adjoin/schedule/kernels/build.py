@@ -1,0 +1,103 @@
+"""From a plan to loops. Nothing is chosen here: this knows no machine, no cost and no fitted constant."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+
+from adjoin.ir import build, graph, index, logic
+from adjoin.ir.expr import TRUE, Var
+from adjoin.ir.rewrite import substitute
+from adjoin.loops import tree
+from adjoin.loops.tree import Block, Buffer, If, Kind, Loop, LoopProgram, Node, Path
+from adjoin.schedule.kernels.plan import InStep, Part, Plan, RegisterTiles, ThreadSweep
+from adjoin.schedule.scans.rings import in_rings
+
+
+def build_loops(plan: Plan) -> LoopProgram:
+    nodes = tuple(node for kernel in plan.kernels for node in _build(kernel, ()))
+    return LoopProgram(
+        tree.map_blocks(functools.partial(in_rings, plan.rings), nodes) if plan.rings else nodes, plan.derived
+    )
+
+
+def _build(part: Part, outside: Path) -> Sequence[Node]:
+    loops = _loops(part, outside)
+    path = (*outside, *loops)
+    if isinstance(part, RegisterTiles):
+        loops, body = loops[:-3], _register_tile(part, path[:-3], loops[-3:])
+    elif isinstance(part, ThreadSweep):
+        body = _thread_sums(part, path)
+    else:
+        body = [*(node for inner in part.body for node in _build(inner, path)), *_blocks(part, path)]
+    nodes = tree.nested(loops, tree.map_blocks(part.step.restore, body) if isinstance(part, InStep) else body)
+    return nodes if part.condition is TRUE else [If(part.condition, nodes)]
+
+
+def _loops(part: Part, outside: Path) -> Path:
+    known = [loop.var for loop in outside]
+    return tuple(
+        replace(
+            part.splits.limited(var, {*known, *part.order[:at]}),
+            kind=part.kinds.get(var, Kind.SERIAL),
+            workers=part.workers,
+            digit=part.digits.get(var, index.ZERO),
+        )
+        for at, var in enumerate(part.order)
+    )
+
+
+def _blocks(part: Part, path: Path) -> list[Block]:
+    """In terms of the loops. Each task or thread has a partial result of its own, so none reduces over the others."""
+    apart = {loop.var for loop in path if loop.kind is Kind.PARALLEL or isinstance(part, ThreadSweep)}
+    blocks = [block.substituted(part.splits.values) for block in part.blocks]
+    return [block if block.over.isdisjoint(apart) else replace(block, over=block.over - apart) for block in blocks]
+
+
+def _register_tile(part: RegisterTiles, around: Path, edges: Path) -> list[Node]:
+    """The tile is always whole: extra rows repeat the last, and extra columns read padding. `edges` store the rest.
+
+    sums = 0;  for each term: sums += a * b;  c = sums
+    """
+    summing, [block] = _loops(part.terms, around), _blocks(part, around)
+    block = replace(block, over=block.over.difference(part.terms.order))
+    axes, dtype = tuple(loop.var for loop in edges), block.values[0].dtype
+    row, zero = edges[0], build.const(0, dtype)
+    whole = [Loop(var, kind) for var, kind in zip(axes, (Kind.UNROLLED, Kind.UNROLLED, Kind.VECTOR), strict=True)]
+    name, shape = block.targets[0].name, graph.extents(axes)
+    sums, done = Buffer(f"{name}.sums", shape, dtype, is_register=True), Buffer(f"{name}.tile", shape, dtype)
+    term = substitute(block.values[0], {row.var: index.minimum(row.var, index.sub(row.stop, 1))})
+    # Edges that may be short are loops, which cannot index registers, so their sums pass through memory.
+    is_direct = not block.over and block.targets[0].slot is None and not any(loop.limits for loop in edges)
+    result = logic.select(block.guard, (sums if is_direct else done)(*axes), zero)
+    result = result if block.over else build.cast(result, block.targets[0].dtype)
+    store = replace(block, values=(result,), guard=TRUE, reducer=block.reducer if block.over else None)
+    return [
+        *tree.nested(whole, [Block((sums,), axes, (zero,))]),
+        *tree.nested([*summing, *whole], [Block((sums,), axes, (term,), reducer=block.reducer)]),
+        *tree.nested(whole, [store if is_direct else Block((done,), axes, (sums(*axes),))]),
+        *(() if is_direct else tree.nested(edges, [store])),
+    ]
+
+
+def _thread_sums(part: ThreadSweep, path: Path) -> list[Node]:
+    own, after = [], list[Node]()
+    for block, placed in zip(part.blocks, _blocks(part, path), strict=True):
+        first, *rest = _by_shuffles(placed, block.widened(), part.lanes) if block.over and part.lanes else [placed]
+        own.append(first)
+        after += rest
+    return [*tree.nested(_loops(part.terms, path), own), *after]
+
+
+def _by_shuffles(block: Block, wide: Block, lanes: Sequence[Var]) -> list[Block]:
+    """Each lane reduces its own terms; then the lanes meet; then the first stores the result."""
+    pairs = list(zip(block.targets, wide.values, strict=True))
+    own = tuple(Buffer(f"{target.name}.lane", (), value.dtype) for target, value in pairs)
+    values = tuple(buffer() for buffer in own)
+    results = tuple(build.cast(value, target.dtype) for value, target in zip(values, block.targets, strict=True))
+    return [
+        replace(block, targets=own, indices=()),
+        Block(own, (), values, TRUE, wide.reducer, frozenset(lanes)),
+        Block(block.targets, block.indices, results, index.le(index.add(*lanes), 0)),
+    ]

@@ -1,0 +1,1 @@
+"""The kernels of the stages that the user scheduled."""

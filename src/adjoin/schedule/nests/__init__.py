@@ -1,0 +1,1 @@
+"""Nests and groups of them, and the passes on them that every target uses."""

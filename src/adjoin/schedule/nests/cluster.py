@@ -1,0 +1,82 @@
+"""The greedy search behind every fusion. It joins neighbours in the graph of nests, and never closes a cycle."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from adjoin.ir.walks import walk
+from adjoin.loops.tree import Buffer
+from adjoin.schedule.nests.nest import Nest
+from adjoin.tuning import TUNING
+
+Test = Callable[[list[Nest], list[Nest]], bool]
+
+
+@dataclass(eq=False)
+class _Cluster:
+    numbers: list[int]
+    members: int  # sets of nests are bit masks
+    ancestors: int = 0
+    producers: set[int] = field(default_factory=set)
+
+
+def cluster_nests(nests: Sequence[Nest], *rounds: Test, backward_rounds: int = 0) -> list[list[Nest]]:
+    """Groups of `nests`, producers first. In each round, a nest's group joins those that the test allows.
+
+    The test is given an earlier group that shares memory with it, then the nest's own.
+    The first `backward_rounds` take the nests from the last to the first.
+    """
+    clusters = [_Cluster([number], 1 << number) for number in range(len(nests))]
+    writers: dict[Buffer, list[int]] = defaultdict(list)
+    users: dict[Buffer, list[int]] = defaultdict(list)
+    shared: list[dict[int, int]] = []
+    for number, (nest, own) in enumerate(zip(nests, clusters, strict=True)):
+        sizes = {access.buffer: nest.bytes_touched(access) for access in nest.accesses}
+        shared.append(defaultdict(int))
+        for buffer, size in sizes.items():
+            for other in users[buffer][-TUNING.recent_users :]:
+                shared[number][other] += size * (2 if other in writers[buffer] else 1)
+            users[buffer].append(number)
+            own.producers.update(writers[buffer])
+        for buffer in nest.written:
+            writers[buffer].append(number)
+        for producer in own.producers:
+            own.ancestors |= clusters[producer].ancestors | 1 << producer
+
+    def is_between(first: _Cluster, second: _Cluster) -> bool:
+        return any(clusters[p] is not first and clusters[p].ancestors & first.members for p in second.producers)
+
+    live = set(clusters)
+    for round_, allows in enumerate(rounds):
+        for number in range(len(nests))[:: -1 if round_ < backward_rounds else 1]:
+            bytes_shared: dict[_Cluster, int] = defaultdict(int)
+            for other, size in shared[number].items():
+                bytes_shared[clusters[other]] = max(size, bytes_shared[clusters[other]])
+            for candidate in sorted(bytes_shared, key=lambda c: (-bytes_shared[c], -c.numbers[-1]))[
+                : TUNING.most_candidates
+            ]:
+                own = clusters[number]
+                # The nest's own cluster may be among the candidates, and have joined an earlier one of them.
+                if candidate is own or candidate not in live:
+                    continue
+                if is_between(candidate, own) or is_between(own, candidate):
+                    continue
+                if allows(*([nests[n] for n in one.numbers] for one in (candidate, own))):
+                    live.remove(own)
+                    _join(candidate, own, live)
+                    for member in own.numbers:
+                        clusters[member] = candidate
+    order = walk(clusters, lambda cluster: [clusters[p] for p in sorted(cluster.producers)])
+    return [[nests[number] for number in cluster.numbers] for cluster in order]
+
+
+def _join(kept: _Cluster, other: _Cluster, live: set[_Cluster]) -> None:
+    kept.numbers = sorted(kept.numbers + other.numbers)
+    kept.members |= other.members
+    kept.ancestors = (kept.ancestors | other.ancestors) & ~kept.members
+    kept.producers = (kept.producers | other.producers).difference(kept.numbers)
+    for cluster in live:
+        if cluster.ancestors & kept.members:
+            cluster.ancestors |= kept.ancestors | kept.members

@@ -1,0 +1,165 @@
+"""Fusion, at two grains. `fuse_loops` makes one loop body of nests over the same axes, so values pass in registers:
+
+    nest i, k:  e[i, k] = exp(x[i, k])          ->      nest i, k:  e[i, k] = exp(x[i, k])
+    nest i, k:  s[i] += e[i, k], over k                             s[i] += exp(x[i, k]), over k
+
+`fuse_tiles` groups nests that need only one another's results on the same tile, so values pass in the cache:
+
+    nest i, k:  s[i] += x[i, k], over k         ->      group, in tiles of i
+    nest i, k:  y[i, k] = x[i, k] / s[i]                    (the same two nests)
+
+Each is a test of whether two neighbours may join. `cluster.py` chooses the pairs to try.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Container, Sequence
+from dataclasses import replace
+
+from adjoin.ir.dependences import step_shift
+from adjoin.ir.expr import Expr, Load, Source
+from adjoin.ir.rewrite import replace_loads
+from adjoin.loops.notes import Note
+from adjoin.loops.tree import Access, Block, Buffer
+from adjoin.schedule.nests import vectors
+from adjoin.schedule.nests.cluster import cluster_nests
+from adjoin.schedule.nests.group import Group
+from adjoin.schedule.nests.nest import ChunkLoop, Compound, Contraction, Nest, Segment, map_members
+from adjoin.schedule.nests.parallel import is_well_divided
+from adjoin.tuning import TUNING
+
+
+def fuse_loops(nests: Sequence[Nest], segment: Segment) -> list[Nest]:
+    """A temporary that is then used only inside one nest is no longer stored."""
+    machine = segment.machine
+
+    @functools.cache
+    def vector_axis(nest: Nest) -> object:
+        vector = vectors.choose_vector(nest, machine)
+        return vector and (vector.axis, vector.along)
+
+    def allows(first: list[Nest], second: list[Nest]) -> bool:
+        both = first + second
+        if set(first[0].axes) != set(second[0].axes) or len(both) > TUNING.most_fused_blocks:
+            return False
+        if any(isinstance(nest, Contraction | Compound) for nest in both):
+            return False
+        whole = replace(both[0], blocks=tuple(block for nest in both for block in nest.blocks))
+        return (
+            _is_one_body(whole)
+            and sum(nest.cost for nest in both) <= TUNING.most_fused_cost
+            and vector_axis(first[0]) == vector_axis(second[0])
+            and (bool(whole.time) or _keeps_threads_busy(Group([whole], machine), [Group([n], machine) for n in both]))
+        )
+
+    joined = map_members(lambda members: [_forwarded(group) for group in cluster_nests(members, allows)], nests)
+    needed = segment.live_out.union(*(nest.read for nest in joined))
+
+    def pruned(members: Sequence[Nest]) -> list[Nest]:
+        kept = (nest if isinstance(nest, Compound) else _without_dead_stores(nest, needed) for nest in members)
+        return [nest for nest in kept if nest.blocks]
+
+    return map_members(pruned, joined)
+
+
+def _is_one_body(nest: Nest) -> bool:
+    """Whether each block reads what the others write only at its own point, or at an earlier step."""
+    if any(block.is_ordered for block in nest.blocks):
+        return False
+
+    def is_earlier_step(read: Access, block: Block) -> bool:
+        return any(b is nest.time and step_shift(a, b) for a, b in zip(read.indices, block.indices, strict=True))
+
+    for block in nest.blocks:
+        reads = (access for access in nest.accesses if access.buffer in block.targets and not access.is_write)
+        present = [read for read in reads if not is_earlier_step(read, block)]
+        if any(block.reducer is not None or read.indices != block.indices for read in present):
+            return False
+        if any(other.targets == block.targets and other.is_scatter != block.is_scatter for other in nest.blocks):
+            return False
+    return True
+
+
+def _keeps_threads_busy(fused: Group, parts: Sequence[Group]) -> bool:
+    """Fusion must not cost a large part its threads."""
+    large = [part for part in parts if part.work >= 2 * fused.machine.task_work or _is_symbolic(part)]
+    return not large or is_well_divided(fused) or not any(map(is_well_divided, large))
+
+
+def _is_symbolic(group: Group) -> bool:
+    return any(axis.size.free for axis in group.main.axes)
+
+
+def _forwarded(nests: Sequence[Nest]) -> Nest:
+    """One nest, in which a block uses the values of the blocks before it, not what they stored."""
+    if len(nests) == 1:
+        return nests[0]
+    values: dict[tuple[Source, tuple[Expr, ...]], Expr] = {}
+
+    def forward(read: Load) -> Expr | None:
+        return values.get((read.source, read.indices))
+
+    blocks = []
+    for block in (block for nest in nests for block in nest.blocks):
+        blocks.append(block.with_exprs(replace_loads(block.exprs, forward)).noting(Note.FUSE_LOOPS))
+        if block.reducer is None:
+            values.update(
+                {(t, block.indices): value for t, value in zip(block.targets, blocks[-1].values, strict=True)}
+            )
+    return replace(nests[0], blocks=tuple(blocks), is_packing=all(nest.is_packing for nest in nests))
+
+
+def _without_dead_stores(nest: Nest, needed: Container[Buffer]) -> Nest:
+    live: list[Block] = []
+    dead: list[Block] = []
+    for block in nest.blocks:
+        (live if any(t.slot is not None or t in needed for t in block.targets) else dead).append(block)
+    if not dead:
+        return nest
+    if live:
+        stages = tuple(name for block in [*dead, live[0]] for name in block.stages)
+        live[0] = replace(live[0], stages=stages).noting(*(note for block in dead for note in block.notes))
+    return replace(nest, blocks=tuple(live))
+
+
+def _streams_an_operand(fused: Group, contraction: Contraction) -> bool:
+    """Whether each tile would fetch all of an operand that outgrows the cache, which costs more than fusion saves."""
+    least = max(fused.machine.nearby_bytes, *(contraction.bytes_touched(a) for a in contraction.accesses if a.is_write))
+    tiled = set(fused.axes).difference(contraction.terms)
+    return any(
+        contraction.bytes_touched(access) > least and tiled.isdisjoint(moves)
+        for access, moves in contraction.strides.items()
+    )
+
+
+def fuse_tiles(nests: Sequence[Nest], segment: Segment) -> list[Group]:
+    """For a CPU. A scan's group has been chosen already, as its `ChunkLoop`."""
+    machine, position = segment.machine, {nest: at for at, nest in enumerate(nests)}
+
+    def allows(first: list[Nest], second: list[Nest]) -> bool:
+        if len(first) + len(second) > TUNING.most_sweeps or any(isinstance(nest, ChunkLoop) for nest in first + second):
+            return False
+        fused = Group(sorted(first + second, key=position.__getitem__), machine)
+        if fused.contractions:
+            # Two contractions want tiles of different shapes, and none wants its sum cut for another's sake.
+            [contraction, *others] = fused.contractions
+            has_tiles = not others and not contraction.is_long and not set(fused.axes) <= set(contraction.terms)
+            has_tiles = has_tiles and not _streams_an_operand(fused, contraction)
+            return has_tiles and _keeps_threads_busy(fused, [Group(first, machine), Group(second, machine)])
+        # Strips across the rows would defeat the prefetcher, and seldom fit in a cache.
+        has_tiles = any(not fused.is_contiguous(axis) or len(fused.main.axes) == 1 for axis in fused.axes)
+        return has_tiles and _keeps_threads_busy(fused, [Group(first, machine), Group(second, machine)])
+
+    def allows_unless_lighter(first: list[Nest], second: list[Nest]) -> bool:
+        """A small producer waits for the second round, or its axes would limit those of the real work."""
+        return max(nest.points for nest in first) >= max(nest.points for nest in second) and allows(first, second)
+
+    def allows_packing(first: list[Nest], second: list[Nest]) -> bool:
+        """A packed operand goes first to its contraction, which then finds each tile of it in the cache."""
+        is_packing = len(first) == 1 and first[0].is_packing
+        is_read = any(isinstance(nest, Contraction) and nest.read >= first[0].written for nest in second)
+        return is_packing and is_read and allows(first, second)
+
+    groups = cluster_nests(nests, allows_packing, allows_unless_lighter, allows)
+    return [Group(group[0].members if isinstance(group[0], ChunkLoop) else group, machine) for group in groups]

@@ -1,0 +1,120 @@
+"""Groups: nests that run one after another on each tile of their common axes. A group becomes one kernel."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from adjoin.ir import dependences
+from adjoin.ir.dependences import Dependence, Timing
+from adjoin.ir.expr import Expr, Var
+from adjoin.loops.tree import Access, Block, Buffer
+from adjoin.machine import Machine
+from adjoin.once import cached_property
+from adjoin.schedule.nests.nest import Nest, StepLoop, TiledContraction, leaves
+
+
+class Group:
+    """`outer_time` is the time axis of a scan, if the group is one nest of a step that threads divide.
+
+    Unless it `may_copy`, tasks may not have partial results, which need a kernel of their own to be merged. If it
+    `is_transposed`, only its temporaries lie along its innermost axis, and the call's arrays lie across that.
+    """
+
+    def __init__(
+        self,
+        members: Sequence[Nest],
+        machine: Machine,
+        outer_time: Var | None = None,
+        may_copy: bool = True,
+        is_transposed: bool = False,
+    ) -> None:
+        self.members, self.nests, self.machine = members, leaves(members), machine
+        self.outer_time, self.may_copy, self.is_transposed = outer_time, may_copy, is_transposed
+        self.scans = [member for member in members if isinstance(member, StepLoop)]
+        self.contractions = [nest for nest in self.nests if isinstance(nest, TiledContraction)]
+        self.main = max(self.nests, key=lambda nest: (nest.time is not None, nest.points, nest.cost))
+        self.blocks = [block for nest in self.nests for block in nest.blocks]
+
+    @cached_property
+    def _passed(self) -> dict[Buffer, list[Access]]:
+        """The accesses to each buffer that carries values between nests, or between steps."""
+        uses: dict[Buffer, list[tuple[Nest, Access]]] = defaultdict(list)
+        for nest in self.nests:
+            for access in nest.accesses:
+                uses[access.buffer].append((nest, access))
+        return {
+            buffer: [access for _, access in pairs]
+            for buffer, pairs in uses.items()
+            if any(access.is_write for _, access in pairs)
+            if len({nest for nest, _ in pairs}) > 1 or (self.scans and not all(a.is_write for _, a in pairs))
+        }
+
+    def _is_everywhere(self, axis: Var) -> bool:
+        is_ordered = any(block.is_ordered and axis in block.over for block in self.blocks)
+        return not is_ordered and all(axis in nest.axes for nest in self.nests)
+
+    @cached_property
+    def axes(self) -> list[Var]:
+        """The axes that can be cut into tiles: along each, a nest reads the others' results only at its own index."""
+        times = {self.outer_time, *(scan.time for scan in self.scans)}
+        return [
+            axis
+            for axis in self.main.layout
+            if axis not in times and self._is_everywhere(axis)
+            if all(_is_aligned(axis, [access.indices for access in accesses]) for accesses in self._passed.values())
+        ]
+
+    @property
+    def time(self) -> Var:
+        """The time axis of its scans."""
+        assert self.scans[0].time is not None
+        return self.scans[0].time
+
+    @cached_property
+    def timing(self) -> Timing | None:
+        """None if it has no scan, or if its members cannot run chunk by chunk of time."""
+        if len({scan.time for scan in self.scans}) != 1 or not self._is_everywhere(self.time):
+            return None
+        found = [dependence(one, self.time, accesses) for accesses in self._passed.values() for one in accesses]
+        return dependences.timing(found)
+
+    @property
+    def is_backward(self) -> bool:
+        """The order of its chunks."""
+        return self.scans[0].backward if not self.timing or self.timing.backward is None else self.timing.backward
+
+    @property
+    def work(self) -> int:
+        return sum(nest.work for nest in self.nests)
+
+    def is_contiguous(self, axis: Var) -> bool:
+        return axis is self.main.layout[-1] and not isinstance(self.main, TiledContraction) and not self.is_transposed
+
+    def contended(self, axis: Var) -> list[Block]:
+        """The blocks that may write one element from two positions of `axis`."""
+        writes = defaultdict(list)
+        for block in self.blocks:
+            writes[block.targets].append(block.indices)
+        return [
+            block
+            for block in self.blocks
+            if (axis in block.over if not block.is_scatter else not _is_aligned(axis, writes[block.targets]))
+        ]
+
+
+def time_axis(accesses: Sequence[Access], time: Var) -> int | None:
+    """The axis of a buffer along which each step writes its own row."""
+    written = zip(*(access.indices for access in accesses if access.is_write), strict=True)
+    return next((at for at, column in enumerate(written) if set(column) == {time}), None)
+
+
+def dependence(read: Access, time: Var, accesses: Sequence[Access]) -> Dependence:
+    """That of `read` on the writes among `accesses`, which are all to its buffer."""
+    at = time_axis(accesses, time)
+    shift = None if at is None else dependences.step_shift(read.indices[at], time)
+    return Dependence(read.buffer, shift, period=dependences.period_of(time, shift, read.guard))
+
+
+def _is_aligned(axis: Var, accesses: Sequence[tuple[Expr, ...]]) -> bool:
+    return any(all(position is axis for position in column) for column in zip(*accesses, strict=True))

@@ -1,0 +1,66 @@
+"""The one place where a value gets a copy in another layout. A pass says what to copy, and which axes go innermost.
+
+nest i: 64, j: 64, k: 64                    nest k: 64, j: 64
+    c[i, j] += a[i, k] * b[j, k]     ->         b.packed[k, j] = b[j, k]
+                                            nest i: 64, j: 64, k: 64
+                                                c[i, j] += a[i, k] * b.packed[k, j]
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Sequence
+from typing import TypeVar
+
+from adjoin.ir import build, graph
+from adjoin.ir.dtypes import DType
+from adjoin.ir.expr import Expr, Load, Var, loads
+from adjoin.loops.notes import Note
+from adjoin.loops.tree import Block, Buffer
+from adjoin.schedule.nests.nest import Nest
+
+Item = TypeVar("Item")
+
+
+def arrange(axes: Iterable[Item], innermost: Container[Item]) -> tuple[Item, ...]:
+    """The axes of a copy. All but `innermost` keep their order, so that making the copy streams."""
+    return tuple(sorted(axes, key=innermost.__contains__))
+
+
+class Packer:
+    """Rewrites a list of nests: it holds those so far, and puts each packing before the nest that asked for it."""
+
+    def __init__(self, nests: Iterable[Nest] = ()) -> None:
+        self.times = {nest.time for nest in nests}
+        self.nests: list[Nest] = []
+        self._known: dict[object, Load] = {}
+
+    def pack(self, key: object, value: Expr, axes: Sequence[Var], time: Var | None, at: Sequence[Expr] = ()) -> Load:
+        """A read of `value`, stored over `axes`, at those axes or else `at`. Readers with one `key` get one copy."""
+        # A copy that changes with time would need its whole history to serve two readers.
+        if key not in self._known or not self.times.isdisjoint(axes):
+            name = next((read.source.name for read in loads([value])), "operand")
+            buffer = Buffer(f"{name}.packed", graph.extents(axes), value.dtype)
+            self.nests.append(pack_into(buffer(*axes), value, tuple(axes), time if time in axes else None))
+            self._known[key] = buffer(*(at or axes))
+        return self._known[key]
+
+
+def transpose(buffer: Buffer, order: Sequence[int], name: str = "", dtype: DType | None = None) -> Buffer:
+    """A temporary whose axis `n` is axis `order[n]` of `buffer`."""
+    return Buffer(name or f"{buffer.name}.transposed", permute(buffer.shape, order), dtype or buffer.dtype)
+
+
+def permute(items: Sequence[Item], order: Sequence[int]) -> tuple[Item, ...]:
+    return tuple(items[at] for at in order)
+
+
+def pack_into(place: Load, value: Expr, axes: tuple[Var, ...], time: Var | None = None) -> Nest:
+    """The nest that fills a copy before it is read."""
+    block = Block((place.source,), place.indices, (value,), notes=frozenset([Note.PACK]))  # type: ignore[arg-type]
+    return Nest(axes, (block,), time, is_packing=True)
+
+
+def unpack_into(place: Load, value: Expr, axes: tuple[Var, ...], time: Var | None = None) -> Nest:
+    """The nest that moves a result from the copy in which it was computed to its own `place`."""
+    block = Block((place.source,), place.indices, (build.cast(value, place.dtype),), stages=(place.source.name,))  # type: ignore[arg-type]
+    return Nest(axes, (block,), time)

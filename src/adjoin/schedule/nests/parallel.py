@@ -1,0 +1,108 @@
+"""Which axes of a group can be divided among threads, and which should be. Fusion asks this too, to lose no thread.
+
+    nest i: 4096, k: 1000
+        total[i] += x[i, k], over k
+
+Here `i` comes first, since its tasks write different elements. `k` is *contended*: each of its tasks would need a
+private copy of `total`, and a later kernel to merge them.
+"""
+
+from __future__ import annotations
+
+import math
+
+from adjoin.ir import estimate, index
+from adjoin.ir.expr import Expr, Var
+from adjoin.ir.memo import remembered
+from adjoin.loops.tree import Block
+from adjoin.schedule.nests.group import Group
+from adjoin.schedule.nests.nest import Nest, TiledContraction
+from adjoin.tuning import TUNING
+
+
+def copies_allowed(group: Group, block: Block) -> Expr:
+    """How many private copies of a block's result its work pays for."""
+    nest = next(nest for nest in group.nests if block in nest.blocks)
+    if block.over:
+        return index.floordiv(index.mul(*(axis.size for axis in nest.axes if axis in block.over)), TUNING.private_reuse)
+    size = index.add(index.mul(*block.targets[0].shape, TUNING.private_reuse), 1)
+    return index.floordiv(index.mul(*(axis.size for axis in nest.axes)), size)
+
+
+def pieces(group: Group, axis: Var) -> int:
+    """An estimate of how many tasks an axis can give."""
+    count = estimate.size(axis.size)
+    if group.is_contiguous(axis):
+        count = count // TUNING.least_span if len(group.main.axes) > 1 or not axis.size.free else count
+    elif isinstance(main := group.main, TiledContraction) and not group.scans:
+        count //= main.panel if axis is main.column else 2 * main.height if axis in main.rows[-1:] else 1
+    if not group.may_copy and group.contended(axis):
+        return 1
+    for block in group.contended(axis):
+        # Sizes unknown here settle the number of copies at the call, so a small result is always worth trying.
+        elements = index.mul(*block.targets[0].shape)
+        is_small = (
+            not elements.free and elements.interval[1] * block.targets[0].dtype.bytes <= group.machine.nearby_bytes
+        )
+        allowed = copies_allowed(group, block)
+        if not (allowed.free and (is_small or len(group.main.axes) == 1)):
+            count = min(count, estimate.size(allowed))
+    return max(count, 1)
+
+
+@remembered
+def parallel_axes(group: Group) -> list[Var]:
+    """The axes to divide among threads, best first."""
+
+    def rank(axis: Var) -> tuple[bool, bool, float, bool]:
+        if not isinstance(main := group.main, TiledContraction) or group.scans:
+            return group.is_contiguous(axis), bool(group.contended(axis)), 0, False
+        # Each task reads all of one operand, so it takes a part of the larger; or of both, if the sum is long.
+        is_costly = _is_in_window(axis, main) or axis in (main.column, *main.rows[-1:])
+        cost = is_costly / max(estimate.size(axis.size), 1)
+        # Of equals it takes columns, whose panels then stay in its cache.
+        return False, bool(group.contended(axis)) != main.is_long, cost, axis is not main.column
+
+    chosen: list[Var] = []
+    for axis in sorted(group.axes, key=rank):
+        if pieces(group, axis) > 1:
+            enough = (
+                math.prod(pieces(group, one) for one in chosen)
+                >= (1 if group.scans else TUNING.tasks_per_worker) * group.machine.workers
+            )
+            # A symbolic axis may turn out short, so one more stands by if it needs no more copies.
+            stands_by = len(chosen) == 1 and chosen[0].size.free and rank(axis)[1] <= rank(chosen[0])[1]
+            if not enough or stands_by:
+                chosen.append(axis)
+    return chosen
+
+
+@remembered
+def owned_axis(group: Group) -> int | None:
+    """For a scatter of rows that nothing else divides well: the axis of its result that threads can own."""
+    first = group.blocks[0]
+    if group.scans or group.outer_time:
+        return None
+    if not all(block.is_scatter and block.targets == first.targets for block in group.blocks) or not first.indices:
+        return None
+    row = group.main.layout[-1:]
+    outer = [axis for axis in parallel_axes(group) if axis not in row]
+    if math.prod(pieces(group, axis) for axis in outer) >= group.machine.workers or len(group.main.axes) < 2:
+        return None
+    steady = (all(block.indices[at].free.isdisjoint(row) for block in group.blocks) for at in range(len(first.indices)))
+    return next((at for at, is_steady in enumerate(steady) if is_steady and first.indices[at].free), None)
+
+
+def is_well_divided(group: Group) -> bool:
+    """Whether it has enough tasks to keep every worker busy."""
+    threads = group.machine.workers
+    if threads == 1 or owned_axis(group) is not None:
+        return True
+    return math.prod(pieces(group, axis) for axis in parallel_axes(group)) >= (1 if group.scans else 2) * threads
+
+
+def _is_in_window(axis: Var, nest: Nest) -> bool:
+    """Whether it is added to a longer axis in some index, as a tap is. A part of it then reads almost everything."""
+    positions = (position for access in nest.accesses for position in access.indices if axis in position.free)
+    others = (other for position in positions for other in position.free if other.extent is not None)
+    return any(estimate.size(other.size) > estimate.size(axis.size) for other in others)

@@ -1,0 +1,195 @@
+"""Four passes that give each scan its loops.
+
+`find_step_loops` puts in a `StepLoop` the nests that need their own earlier steps. The others leave the step:
+
+    z[t] = x[t] @ w;  h[t] = tanh(z[t] + h[t - 1])      ->      z[t] = x[t] @ w
+                                                                forward steps t:  h[t] = tanh(z[t] + h[t - 1])
+
+`transpose_step_reads` copies what a step would gather, as `x[i, t]` with `i` in the lanes, to `x.packed[t, i]`.
+
+`fuse_consumers` moves into the step a nest that reads it point by point, such as `y[t] = h[t] * 2`.
+
+`gather_chunks` puts in a `ChunkLoop` the nests that can run with it on a few steps at a time, such as `z` above.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from adjoin.ir import estimate, index, walks
+from adjoin.ir.dependences import Dependence, step_order, timing
+from adjoin.ir.expr import Expr, Load, Var
+from adjoin.ir.rewrite import replace_loads
+from adjoin.loops.notes import Note
+from adjoin.loops.tree import Access, Buffer
+from adjoin.schedule.nests import layout
+from adjoin.schedule.nests.cluster import cluster_nests
+from adjoin.schedule.nests.group import Group, dependence
+from adjoin.schedule.nests.nest import ChunkLoop, Contraction, Nest, Segment, StepLoop, joined
+from adjoin.schedule.nests.parallel import is_well_divided
+from adjoin.tuning import TUNING
+
+
+def find_step_loops(nests: Sequence[Nest], segment: Segment | None = None) -> list[Nest]:
+    if not any(nest.time for nest in nests):
+        return list(nests)
+    return [_as_step_loop(part) or replace(part[0], time=None) for part in _components(nests)]
+
+
+def transpose_step_reads(units: Sequence[Nest], segment: Segment) -> list[Nest]:
+    return [part for unit in units for part in (_with_packed_reads(unit) if isinstance(unit, StepLoop) else [unit])]
+
+
+def fuse_consumers(units: list[Nest], segment: Segment, sums_over_time: bool = True) -> list[Nest]:
+    for loop in [unit for unit in units if isinstance(unit, StepLoop)]:
+        units = _with_consumers(loop, units, sums_over_time)
+    return units
+
+
+def gather_chunks(units: list[Nest], segment: Segment) -> list[Nest]:
+    position = {unit: at for at, unit in enumerate(units)}
+
+    def allows(first: list[Nest], second: list[Nest]) -> bool:
+        scans = [Group(part, segment.machine) for part in (first, second) if _has_steps(part)]
+        is_linked = bool(scans) and (_feeds(first, second) or _feeds(second, first))
+        if not is_linked or len(first) + len(second) > TUNING.most_in_chunk:
+            return False
+        fused = Group(sorted(first + second, key=position.__getitem__), segment.machine)
+        return fused.timing is not None and (is_well_divided(fused) or not any(map(is_well_divided, scans)))
+
+    # Going backward gathers chains of producers, and going forward chains of consumers.
+    groups = cluster_nests(units, allows, allows, backward_rounds=1) if _has_steps(units) else [[u] for u in units]
+    return [joined(ChunkLoop, group) if _has_steps(group) else group[0] for group in groups]
+
+
+def _has_steps(units: Sequence[Nest]) -> bool:
+    return any(isinstance(unit, StepLoop) for unit in units)
+
+
+def _feeds(first: Sequence[Nest], second: Sequence[Nest]) -> bool:
+    return any(not a.written.isdisjoint(b.read | b.written) for a in first for b in second)
+
+
+def _components(nests: Sequence[Nest]) -> list[list[Nest]]:
+    writers: dict[Buffer, list[Nest]] = defaultdict(list)
+    for nest in nests:
+        for buffer in nest.written:
+            writers[buffer].append(nest)
+
+    def producers(nest: Nest) -> list[Nest]:
+        # The updates of a scatter wait only for the nest that clears it, which is the one with no reducer.
+        return [
+            other
+            for access in nest.accesses
+            for other in writers[access.buffer]
+            if not access.is_write or not any(b.is_scatter for b in other.blocks if access.buffer in b.targets)
+        ]
+
+    position = {nest: at for at, nest in enumerate(nests)}
+    return [sorted(part, key=position.__getitem__) for part in walks.components(nests, producers)]
+
+
+def _dependence(read: Access, reader: Nest, writer: Nest, time: Var) -> Dependence:
+    found = dependence(read, time, [access for access in writer.accesses if access.buffer is read.buffer])
+    # The steps of one loop run in one order, even where a checkpoint would let its periods run in any.
+    return replace(found, reader=reader, writer=writer, period=None)
+
+
+def _as_step_loop(part: Sequence[Nest]) -> StepLoop | None:
+    found = [
+        _dependence(read, nest, writer, nest.time)
+        for nest in part
+        for read in nest.accesses
+        for writer in part
+        if nest.time and not read.is_write and read.buffer in writer.written
+    ]
+    if not any(one.shift for one in found):
+        assert len(part) == 1
+        return None
+    order, times = step_order(part, found), timing([one for one in found if one.shift])
+    assert order is not None and times is not None
+    return joined(StepLoop, order, time=part[0].time, backward=times.backward)
+
+
+def _with_packed_reads(loop: StepLoop) -> list[Nest]:
+    time, packer = loop.time, layout.Packer()
+    assert time is not None
+
+    def repacked(nest: Nest) -> Nest:
+        lanes = _across_time(nest, time)
+
+        def packed(read: Load) -> Load | None:
+            offset = index.flatten(read.indices, read.source.shape)
+            if lanes is None or read.source in loop.written or offset.reads or not _runs_along(offset, time, lanes):
+                return None
+            others = (axis for axis in nest.layout if axis in read.free and axis is not time)
+            return packer.pack(read, read, (time, *layout.arrange(others, [lanes])), None)
+
+        return replace(nest, blocks=tuple(b.with_exprs(replace_loads(b.exprs, packed)) for b in nest.blocks))
+
+    members = [repacked(nest) for nest in loop.members]
+    return [*packer.nests, joined(StepLoop, members, time=time, backward=loop.backward)] if packer.nests else [loop]
+
+
+def _across_time(nest: Nest, time: Var) -> Var | None:
+    """The axis along which a step's results are contiguous, if it and time are long enough for a transpose."""
+    if isinstance(nest, Contraction):
+        return None
+    moves = next(moves for access, moves in nest.strides.items() if access.is_write)
+    axis = next((axis for axis, step in moves.items() if step == 1 and axis is not time), None)
+    return axis if axis and min(estimate.size(axis.size), estimate.size(time.size)) >= TUNING.least_transposed else None
+
+
+def _runs_along(offset: Expr, time: Var, lanes: Var) -> bool:
+    """Whether an access is contiguous along time, and so far apart from lane to lane."""
+    step = index.stride(offset, lanes)
+    return (
+        index.stride(offset, time) is index.ONE and step is not None and estimate.size(step) >= TUNING.least_transposed
+    )
+
+
+def _with_consumers(loop: StepLoop, units: Sequence[Nest], sums_over_time: bool) -> list[Nest]:
+    """A consumer over the same axes as a part of the step joins it, and takes its values from registers."""
+    assert loop.time is not None
+    steps, later = list(loop.members), set[Buffer]()
+    writers = {buffer: nest for nest in steps for buffer in nest.written}
+    taken: set[Nest] = {loop}
+    for nest in units[units.index(loop) + 1 :]:
+        touched = nest.read | nest.written
+        if later.isdisjoint(touched) and touched.isdisjoint(writers):
+            continue
+        is_free = later.isdisjoint(touched) and nest.written.isdisjoint(writers)
+        is_free = is_free and (sums_over_time or not any(loop.time in block.over for block in nest.blocks))
+        if is_free and _fits_the_step(nest, loop, writers):
+            taken.add(nest)
+            steps.append(replace(nest, blocks=tuple(b.noting(Note.JOIN_STEP) for b in nest.blocks), time=loop.time))
+            writers |= dict.fromkeys(nest.written, nest)
+        else:
+            later |= nest.written
+    grown = joined(StepLoop, steps, time=loop.time, backward=loop.backward)
+    kept = [grown if unit is loop else unit for unit in units if unit is loop or unit not in taken]
+    return [unit for [unit] in _components(kept)]
+
+
+def _fits_the_step(nest: Nest, loop: StepLoop, writers: dict[Buffer, Nest]) -> bool:
+    time = loop.time
+    assert time is not None
+    if isinstance(nest, Contraction | StepLoop) or any(block.is_ordered for block in nest.blocks):
+        return False
+    if not any(set(nest.axes) == set(step.axes) for step in loop.members) or nest.layout[-1] is time:
+        return False
+    if (lanes := _across_time(loop.members[-1], time)) and any(
+        access.is_write and _runs_along(access.offset, time, lanes) for access in nest.accesses
+    ):
+        return False
+
+    def is_same_place(read: Access) -> bool:
+        writer = writers[read.buffer]
+        shift = _dependence(read, nest, writer, time).shift
+        places: list[tuple[Expr, ...]] = [a.indices for a in writer.accesses if a.is_write and a.buffer is read.buffer]
+        is_aligned = all(a is b or b is time for place in places for a, b in zip(read.indices, place, strict=True))
+        return is_aligned and shift is not None and (shift >= 0 if loop.backward else shift <= 0)
+
+    return all(is_same_place(read) for read in nest.accesses if read.buffer in writers)

@@ -1,0 +1,118 @@
+"""The fitted constants of planning and lowering. They choose between correct programs, so they change only speed.
+
+They were fitted on two cores with AVX-512, and checked with AVX2. Those for a GPU follow from its published sizes.
+A *cost* counts simple vector instructions at one point, as `ir/estimate.py` does.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Tuning:
+    # Inlining
+    hoisted_reuse: int = 64  # a part that this many elements share is hoisted or packed, so it costs one read
+    cheaper_than_a_history: int = 64  # the cost below which a scan's gradient recomputes a value, and stores none
+    most_inlined_cost: int = 2000  # LLVM's time grows with the square of a loop body's length
+    window_reuse: int = 4  # a padded tensor is stored if windows read each element this often
+
+    # Axes
+    shortest_piece: int = 8  # a shorter piece of an axis would leave most lanes idle
+    dwarfing: int = 32  # an array this many times larger than a sum's others decides the order of its loops
+
+    # Fusion
+    most_fused_blocks: int = 16  # past this a loop runs out of registers and prefetch streams
+    most_fused_cost: int = 600  # and past this LLVM runs out of patience
+    most_sweeps: int = 32  # on one tile, which must hold a part of each one's buffers
+    most_in_chunk: int = 48  # nests on one chunk of time, for the same reason
+    most_candidates: int = 8  # tried for each nest, which keeps planning linear in the graph
+    recent_users: int = 16  # of a buffer that count as candidates, for the same reason
+
+    # Threads
+    tasks_per_worker: int = 4  # so that a thread which starts late, or is interrupted, holds nobody up
+    least_span: int = 256  # elements along the contiguous axis, below which cutting it wastes the prefetcher
+    private_reuse: int = 8  # a private copy pays if each of its elements takes this many updates
+    private_padding: int = 128  # bytes between private copies: the prefetcher fetches cache lines in pairs
+    spinning_discount: int = 4  # between a scan's steps the workers still spin, so less work is worth dividing
+    fewest_scan_rows: int = 4  # for each thread. With fewer, each spends its steps fetching all of the weights
+
+    # Tiles
+    epilogue_columns: int = 256  # of a contraction, whose results are still cached when its epilogue runs
+    scan_rows: int = 64  # that go through a scan's contractions together, and reuse each block of the weights
+    strands: int = 8  # rows that a scan along the contiguous axis interleaves, to hide the latency of a step
+    least_granule: int = 64  # elements, so that two tasks seldom write one cache line
+    accumulator_share: int = 16  # the first cache holds one accumulator in this many bytes, beside the terms
+    longest_chunk: int = 256  # steps. By then the cost of starting a chunk is spread thin
+    transposed_chunk: int = 240  # whole transposes, which leave room for the earlier steps in a ring of 256
+    ring_slack: int = 16  # a ring grows by one part in this many to reach a power of two, which needs no division
+
+    # Vectors
+    cost_across_lanes: int = 12  # of reducing one vector to a scalar
+    cost_of_row: int = 3  # of starting a loop along a row
+    most_lanes: int = 64  # four registers of float32, beyond which nothing more is hidden
+    most_transposed: int = 16  # lanes. A transpose needs a register for each
+    light_cost: int = 12  # below this a sum waits for its accumulator, so it gets four
+    heavy_cost: int = 200  # above this one vector already fills the registers
+
+    # Sweeps
+    short_reduction: int = 32  # up to this many terms go inside the vector loop, where their sum stays in registers
+    short_row: int = 8  # registers. Without cheap masks, rows up to this long get the version for short ones
+    most_unrolled: int = 4  # iterations, past which a loop's own instructions are few beside its work
+    most_unrolled_terms: int = 9  # of a sum: a window of 3 by 3
+    unroll_budget: int = 64  # the cost of all the copies. Beside more than that, a loop costs nothing
+    taps_budget: int = 300  # the same for the taps of a window, which also save loads
+
+    # Contractions
+    fewest_terms: int = 4  # a shorter sum cannot repay filling and storing a register tile
+    long_sum: int = 16  # terms for each row and column, past which tasks divide the sum and not the result
+    few_rows: int = 12  # so few that packing the other operand would cost as much as it saves
+    narrow_bytes: int = 256  # an operand with rows this short is much as packing would leave it
+    far_bytes: int = 1024  # no prefetcher follows terms that lie this far apart
+    many_reads: int = 128  # of each element, which repay transposing such an operand
+    symbolic_batch: int = 16  # the rows that a scan is planned for, since a batch is seldom large
+    copy_cycles: float = 0.5  # for each element that is packed
+    transpose_cycles: float = 0.8  # for each that is also transposed
+    spill_cycles: float = 0.5  # more for panels that outgrow the second cache: all are stored before any is read
+    fetch_cycles: float = 0.005  # for each byte that comes into the first cache
+    fma_cycles: float = 4.3  # a fused multiply-add takes 4. The rest is slack for a late load
+    tile_cycles: int = 20  # to enter and leave the loop of one register tile
+    other_row_gain: float = 1.1  # the last row axis suits the caches best, so another must save this much
+    block_rows: int = 192  # that share one sweep over a block of the other operand
+    most_tile_rows: int = 8  # each takes an address register
+    most_tile_width: int = 8  # registers. A wider tile has too few rows to reuse them
+    most_unrolled_tile_terms: int = 3  # one side of a window, whose scalars the unrolled terms share
+
+    # Hoisting, transposing and prefetching
+    least_hoisted_reuse: int = 8  # uses of each element, which repay storing it
+    least_hoisted_cost: int = 6  # a cheaper part is recomputed as fast as it is read
+    least_hoisted_points: int = 8  # fewer would not fill a vector
+    long_row: int = 256  # beside a row this long, scalar work before it costs nothing
+    least_transposed: int = 8  # elements on each side, for a transpose in registers
+    longest_transposed_row: int = 64  # a longer row fills vectors by itself
+    fewest_transposed_rows: int = 32  # fewer would not fill the lanes
+    ragged_cycles: float = 0.09  # more for each byte of short rows: they are ragged, and their shuffles queue
+    prefetch_bytes: int = 2048  # ahead, which is about what memory's latency lets through
+    least_prefetch_cost: int = 8  # a lighter sweep only waits for memory, and has nothing to overlap with that
+
+    # A GPU
+    least_library_work: int = 512  # times the work that is worth a launch. Below it, cuBLAS costs more than it gains
+    fewest_staged_rows: int = 16  # a thinner contraction would leave most of a tile in shared memory empty
+    fewest_staged_terms: int = 8  # and so would a shorter sum
+    scan_threads: int = 512  # a scan has few blocks, so each needs more warps to hide its waits for memory
+    fewest_block_terms: int = 4  # for each thread of a block that takes part of a sum, to repay the merge
+    fewest_thread_terms: int = 2  # for each thread of a sum, to repay the shuffles
+    most_thread_lanes: int = 8  # one widest load of half precision
+    most_wide_cost: int = 400  # past this, the lanes of a thread would run out of registers
+    thread_registers: int = 64  # the most elements of a hand schedule's tile that a thread keeps in registers
+
+    # Lowering
+    short_run: int = 4  # vectors. Lanes that would meet more often get an accumulator each
+    most_accumulator_lanes: int = 2048  # in all the accumulators of one sum, which should stay in the first cache
+    partition_budget: int = 1200  # the cost of all the copies of one loop's body, which bounds LLVM's time
+    most_partitions: int = 12  # copies of one loop's body, for the same reason
+    fewest_partitioned_vectors: int = 4  # in a shorter loop the steady part would be nearly empty
+    minor_work: int = 16  # a tail gets no copy if its masks touch under one part in this many of the work
+
+
+TUNING = Tuning()
