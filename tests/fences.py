@@ -6,7 +6,7 @@ from unittest import mock
 
 import numpy as np
 
-from adjoin.calling import cpu
+from adjoin.driver import cpu
 from adjoin.runtime import launch, threads
 
 _libc = ctypes.CDLL(None)

@@ -15,7 +15,7 @@ import numpy as np
 
 import adjoin
 from adjoin import te, topi
-from adjoin.calling.shapes import evaluate
+from adjoin.driver.shapes import evaluate
 from adjoin.ir.dtypes import BY_NAME
 
 FLOATS = [name for name, dtype in BY_NAME.items() if dtype.is_float]

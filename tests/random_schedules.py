@@ -173,7 +173,7 @@ class Maker:
                 if legal and not self.can_be_built():
                     self.apply(tensor, "compute_root")
             elif choice < 0.45:
-                legal = not self.schedule[tensor].op.stage.reducer and not decisions.guests(stage)
+                legal = not self.schedule[tensor].op.stage.reducer and not decisions.attached(stage)
                 self.apply(tensor, "compute_inline", legal=legal)
             elif choice < 0.5:
                 self.apply(tensor, "compute_root")

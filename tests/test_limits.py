@@ -13,7 +13,7 @@ from adjoin import te, topi
 from adjoin.codegen import outline
 from adjoin.errors import ScheduleError, ShapeError
 from adjoin.ir import graph, limits
-from adjoin.te.decisions import Decisions
+from adjoin.te.schedule.decisions import Decisions
 
 
 def reduced_over(count):

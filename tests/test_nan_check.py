@@ -7,7 +7,8 @@ import pytest
 
 import adjoin
 from adjoin import te, topi
-from adjoin.calling import arrays, nans
+from adjoin.calling import arrays
+from adjoin.driver import nans
 from adjoin.errors import ArgumentError, BoundsError
 from adjoin.ir import index
 

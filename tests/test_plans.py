@@ -13,7 +13,7 @@ import pytest
 
 import adjoin
 from adjoin import te, topi
-from adjoin.calling import plans
+from adjoin.driver import plans
 from adjoin.loops.tree import Kind
 from adjoin.machine import Cpu
 from adjoin.runtime import host
@@ -432,7 +432,7 @@ import sys
 import numpy as np
 import adjoin
 from adjoin import te, topi
-from adjoin.calling import cpu
+from adjoin.driver import cpu
 from adjoin.runtime import native
 from adjoin.schedule import planner
 

@@ -25,7 +25,8 @@ from numpy.testing import assert_allclose
 
 import adjoin
 from adjoin import te, topi
-from adjoin.calling import arrays, cpu
+from adjoin.calling import arrays
+from adjoin.driver import cpu
 from adjoin.errors import ArgumentError, RecompileWarning
 from adjoin.ir import expr
 from adjoin.runtime import cache, host, memory, native

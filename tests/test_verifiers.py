@@ -7,7 +7,7 @@ import pytest
 
 import adjoin
 from adjoin import topi
-from adjoin.calling import plans
+from adjoin.driver import plans
 from adjoin.ir import graph, index, reducers
 from adjoin.ir.dtypes import FLOAT32, FLOAT64
 from adjoin.ir.expr import Var

@@ -5,8 +5,8 @@ from adjoin.calling.functions import build, compile, lower
 from adjoin.calling.jit import jit
 from adjoin.errors import Error
 from adjoin.runtime.cuda.devices import has_gpu
-from adjoin.te.gradients import custom_gradient
-from adjoin.te.stepping import scan
+from adjoin.transforms.gradient import custom_gradient
+from adjoin.transforms.scan import scan
 
 __all__ = [
     "Error",

@@ -11,7 +11,7 @@ from adjoin.autodiff import dependence
 from adjoin.errors import GradientError
 from adjoin.ir import graph
 from adjoin.ir.expr import Const, Expr, Load, Op, Source, postorder
-from adjoin.ir.graph import Input, Rule, Stage, Tensor
+from adjoin.ir.graph import GradientRule, Input, Stage, Tensor
 
 
 class _Terms(enum.Flag):
@@ -35,7 +35,7 @@ def check(outputs: Sequence[Tensor], inputs: Iterable[Tensor]) -> None:
             )
 
 
-def _is_linear(rule: Rule) -> bool:
+def _is_linear(rule: GradientRule) -> bool:
     heads = [dependence.head_for(output) if output.dtype.is_float else None for output in rule.outputs]
     adjoints = [adjoint for adjoint in rule.adjoints(heads) if adjoint]
     terms: dict[Source, _Terms] = {head: _Terms.LINEAR for head in heads if head}

@@ -14,13 +14,13 @@ from adjoin.bounds.demand import Demand, unproved_reads
 from adjoin.errors import GradientError, Origin
 from adjoin.ir import graph, logic
 from adjoin.ir.expr import TRUE, Expr, Load, Source
-from adjoin.ir.graph import Compute, Rule, Stage, State, Tensor, Update
+from adjoin.ir.graph import Compute, GradientRule, Stage, State, Tensor, Update
 
-Step = Stage | Rule
+Step = Stage | GradientRule
 
 
 def adjoints(
-    heads: Sequence[tuple[Tensor, Tensor]], inputs: Sequence[Tensor], overrides: Mapping[Tensor, Rule]
+    heads: Sequence[tuple[Tensor, Tensor]], inputs: Sequence[Tensor], overrides: Mapping[Tensor, GradientRule]
 ) -> list[Tensor]:
     """The adjoint of each of `inputs`, given outputs each with its own. Adjoints are never in half precision."""
     with graph.backward_pass():
@@ -28,7 +28,9 @@ def adjoints(
 
 
 class _Reverse:
-    def __init__(self, outputs: Sequence[Tensor], inputs: Sequence[Tensor], overrides: Mapping[Tensor, Rule]) -> None:
+    def __init__(
+        self, outputs: Sequence[Tensor], inputs: Sequence[Tensor], overrides: Mapping[Tensor, GradientRule]
+    ) -> None:
         self.inputs, self.overrides = inputs, overrides
         self.parts = graph.components(map(self.step_of, outputs), lambda step: map(self.step_of, _sources(step)))
         self.demand = Demand([*outputs, *_unread_deps(outputs, self.parts)])
@@ -94,7 +96,7 @@ class _Reverse:
         if self.active.isdisjoint(_sources(step)) or not any(is_reached):
             return
         heads = [self.finish(t) if reached else None for t, reached in zip(step.outputs, is_reached, strict=True)]
-        if isinstance(step, Rule):
+        if isinstance(step, GradientRule):
             self.through_rule(step, heads)
         else:
             self.through_stage(step, heads)
@@ -108,7 +110,7 @@ class _Reverse:
         axes = graph.axes_for(tensor.shape)
         self.contributions.setdefault(tensor, []).append((Update(axes, axes, (adjoint(*axes),)), tensor.stage.origin))
 
-    def through_rule(self, rule: Rule, heads: list[Tensor | None]) -> None:
+    def through_rule(self, rule: GradientRule, heads: list[Tensor | None]) -> None:
         for tensor in rule.captured:
             if tensor in self.active:
                 raise GradientError(
@@ -154,10 +156,10 @@ def _kept_apart(stage: Stage, forward: Update, added: Update) -> Update:
 
 def _unread_deps(outputs: Sequence[Tensor], parts: Sequence[Sequence[Step]]) -> list[Tensor]:
     """The tensors that a rule sends an adjoint to, though the outputs' values do not depend on them."""
-    deps = [dep for part in parts for step in part if isinstance(step, Rule) for dep in step.deps]
+    deps = [dep for part in parts for step in part if isinstance(step, GradientRule) for dep in step.deps]
     read = set(graph.stages(outputs)) if deps else set()
     return [dep for dep in deps if dep.stage not in read]
 
 
 def _sources(step: Step) -> tuple[Tensor, ...]:
-    return step.deps + step.captured if isinstance(step, Rule) else step.inputs
+    return step.deps + step.captured if isinstance(step, GradientRule) else step.inputs

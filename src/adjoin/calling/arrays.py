@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from adjoin.calling import oversize, shapes
-from adjoin.calling.program import Program
-from adjoin.calling.shapes import Sizes
+from adjoin.driver import oversize, shapes
+from adjoin.driver.program import Program
+from adjoin.driver.shapes import Sizes
 from adjoin.errors import ArgumentError, DTypeError
 from adjoin.ir.graph import Tensor
 from adjoin.runtime import launch, memory

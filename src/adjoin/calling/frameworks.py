@@ -11,7 +11,7 @@ import numpy as np
 
 from adjoin.calling import versions
 from adjoin.calling.operators import Operator
-from adjoin.calling.shapes import Sizes
+from adjoin.driver.shapes import Sizes
 from adjoin.ir.dtypes import DType
 
 _ARRAY_TYPES = {"torch": "Tensor", "jax": "Array", "cupy": "ndarray"}

@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.calling import arrays, cuda, frameworks, plans, resident
+from adjoin.calling import arrays, frameworks, resident
 from adjoin.calling.arrays import Array, Call
-from adjoin.calling.program import Program, checked_target
+from adjoin.driver import cuda, plans
+from adjoin.driver.program import Program, checked_target
 from adjoin.errors import ArgumentError, DTypeError, TraceError
 from adjoin.ir import graph
 from adjoin.language.scalar import Expr
 from adjoin.language.tensor import Tensor, as_node, is_array, listed
 from adjoin.schedule.directives import BLOCKS, THREADS
-from adjoin.te.schedules import Schedule
+from adjoin.te.schedule.schedules import Schedule
 
 
 class Function:

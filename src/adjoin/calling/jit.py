@@ -17,9 +17,9 @@ from adjoin.calling.arguments import Arguments, Named
 from adjoin.calling.arrays import Call
 from adjoin.calling.dynamic import Dynamic
 from adjoin.calling.frameworks import PLAIN_TYPES
-from adjoin.calling.program import checked_target
 from adjoin.calling.trace import Trace
 from adjoin.calling.traces import Traces
+from adjoin.driver.program import checked_target
 from adjoin.errors import ArgumentError
 from adjoin.language import callbacks, nesting
 from adjoin.language.operators import Operators

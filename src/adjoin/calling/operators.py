@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from adjoin.autodiff import dependence, linearity, residuals
 from adjoin.autodiff.reverse import adjoints
-from adjoin.calling.program import Program
+from adjoin.driver.program import Program
 from adjoin.ir import dtypes, graph, narrow, transform
 from adjoin.ir.expr import Expr, Var
 from adjoin.ir.graph import Input, Tensor
@@ -135,14 +135,14 @@ class Operator:
         return Operator([*inputs.values()], outputs, self.target, self._equal, self._given, assumed=self.assumed)
 
     @_remembered
-    def split(self, needed: Flags) -> Split:
+    def split(self, needed: Flags) -> ForwardBackward:
         """The forward and backward passes for the gradients of the `needed` inputs."""
         whole = self._full_gradient(needed)
         saved = residuals.to_save(self.outputs, whole.outputs, whole.inputs[len(self.inputs) :])
         extra = [tensor for tensor in saved if tensor not in self.inputs and tensor not in self.outputs]
         values = [*self.inputs, *self.outputs, *extra]
         forward = self.derived(self.inputs, [*self.outputs, *residuals.as_results(extra, self.outputs)], len(extra))
-        return Split(self, needed, forward if extra else self, tuple(map(values.index, saved)), tuple(saved))
+        return ForwardBackward(self, needed, forward if extra else self, tuple(map(values.index, saved)), tuple(saved))
 
     @_remembered
     def batched(self, mapped: Flags, size: Expr) -> Operator:
@@ -156,7 +156,7 @@ class Operator:
 
 
 @dataclass(frozen=True, eq=False)
-class Split:
+class ForwardBackward:
     whole: Operator
     needed: Flags
     forward: Operator  # gives the outputs, and then the residuals

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.calling import arrays, cuda, frameworks, shapes
+from adjoin.calling import arrays, frameworks
 from adjoin.calling.frameworks import GpuArrays
-from adjoin.calling.program import BY_ARRAYS, Program
-from adjoin.calling.shapes import Sizes
+from adjoin.driver import cuda, shapes
+from adjoin.driver.program import BY_ARRAYS, Program
+from adjoin.driver.shapes import Sizes
 from adjoin.errors import ArgumentError, DeviceError
 from adjoin.ir import dtypes
 from adjoin.ir.graph import Tensor

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.calling import dynamic, frameworks, shapes, statics
+from adjoin.calling import dynamic, frameworks, statics
 from adjoin.calling.arguments import Arguments, Leaf
 from adjoin.calling.arrays import Array
 from adjoin.calling.dynamic import Pattern
 from adjoin.calling.operators import Operator
+from adjoin.driver import shapes
 from adjoin.errors import DTypeError, TraceError
 from adjoin.ir import dtypes, graph, index
 from adjoin.ir import expr as ir

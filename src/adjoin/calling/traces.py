@@ -11,10 +11,10 @@ from adjoin.calling import arrays, dynamic, frameworks
 from adjoin.calling.arguments import Arguments
 from adjoin.calling.dynamic import Dynamic, Pattern
 from adjoin.calling.recompiles import Recompiles
-from adjoin.calling.shapes import Sizes
 from adjoin.calling.trace import Trace
 from adjoin.captures import repeats
 from adjoin.captures.snapshot import Snapshot
+from adjoin.driver.shapes import Sizes
 from adjoin.errors import TraceError
 from adjoin.ir import graph
 from adjoin.language import nesting

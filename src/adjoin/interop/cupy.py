@@ -12,7 +12,7 @@ from adjoin.calling import resident
 from adjoin.calling.arrays import remember
 from adjoin.calling.frameworks import GpuArrays
 from adjoin.calling.operators import Operator
-from adjoin.calling.shapes import Sizes
+from adjoin.driver.shapes import Sizes
 from adjoin.ir.dtypes import DType
 
 KEEPS_GRAPH_MEMORY = False

@@ -76,7 +76,7 @@ class Stage:
     shape: tuple[Expr, ...]
     dtypes: tuple[DType, ...]
     reducer: Reducer | None = None
-    rule: Rule | None = None  # replaces the stage's gradient
+    rule: GradientRule | None = None  # replaces the stage's gradient
     origin: Origin = field(default_factory=user_origin)
     # Like the origin, these two serve only messages.
     is_backward: bool = field(default_factory=_in_backward_pass.get)
@@ -193,7 +193,7 @@ class State(Stage):
 
 
 @dataclass(eq=False)
-class Rule:
+class GradientRule:
     """A gradient given by the user: `adjoints` maps a head for each of `outputs` to an adjoint for each of `deps`."""
 
     name: str

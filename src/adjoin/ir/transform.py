@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from adjoin.ir import build, graph, pieces, reducers
 from adjoin.ir.expr import Expr, Load, Source, Var
-from adjoin.ir.graph import Input, Rule, Stage, State, Tensor, Update
+from adjoin.ir.graph import GradientRule, Input, Stage, State, Tensor, Update
 from adjoin.ir.rewrite import replace_loads, substitute_all
 
 Copies = dict[Source, Tensor]
@@ -86,7 +86,7 @@ class Substitution:
     def __init__(self, replaced: Mapping[Tensor, Tensor], prefix: tuple[Expr, ...] = (), is_scan: bool = False) -> None:
         self.copies: Copies = dict(replaced.items())
         self._prefix, self._lead = prefix, graph.axes_for(prefix)
-        self._rules: dict[Rule, Rule] = {}
+        self._rules: dict[GradientRule, GradientRule] = {}
         self._is_scan = is_scan
 
     def adapted(self, stage: Stage) -> Stage:
@@ -146,7 +146,7 @@ class Substitution:
         axes = graph.axes_for(tensor.shape)
         return graph.define(tensor.name, self._lead + axes, tensor(*axes)) if self._lead else tensor
 
-    def _rule(self, rule: Rule) -> Rule:
+    def _rule(self, rule: GradientRule) -> GradientRule:
         """The user's function still sees the tensors that it was written for, and what it makes is copied in turn."""
 
         def adjoints(heads: Sequence[Tensor | None]) -> list[Tensor | None]:
@@ -159,7 +159,7 @@ class Substitution:
             return [part and inner.fitted(part, dep) for part, dep in parts]
 
         deps, captured = (tuple(self.copies.get(t, t) for t in group) for group in (rule.deps, rule.captured))
-        return Rule(rule.name, deps, adjoints, captured)
+        return GradientRule(rule.name, deps, adjoints, captured)
 
 
 def sources(stage: Stage) -> tuple[Tensor, ...]:

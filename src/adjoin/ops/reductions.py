@@ -11,7 +11,7 @@ from adjoin import te, topi
 from adjoin.language.tensor import Tensor
 from adjoin.ops import checks
 from adjoin.ops.define import operator
-from adjoin.te.gradients import custom_gradient
+from adjoin.transforms.gradient import custom_gradient
 
 Axes = int | tuple[int, ...] | None
 

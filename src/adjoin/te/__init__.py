@@ -48,12 +48,12 @@ from adjoin.language.functions import (
 from adjoin.language.reduction import comm_reducer, reduce_axis
 from adjoin.language.scalar import Expr
 from adjoin.language.tensor import Tensor
-from adjoin.te.gradients import gradient, stop_gradient
-from adjoin.te.loops import thread_axis
 from adjoin.te.reductions import all, any, max, min, prod, sum
 from adjoin.te.scans import scan
-from adjoin.te.schedules import Schedule, create_schedule
+from adjoin.te.schedule.loops import thread_axis
+from adjoin.te.schedule.schedules import Schedule, create_schedule
 from adjoin.te.tensors import compute, const, max_value, min_value, placeholder, scatter, var
+from adjoin.transforms.gradient import gradient, stop_gradient
 
 __all__ = [
     "Expr",

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from adjoin.errors import DTypeError, ScanError, ShapeError
-from adjoin.ir import cycles, graph, index
+from adjoin.ir import graph, index
 from adjoin.ir.graph import Input
 from adjoin.language import sizes
 from adjoin.language.tensor import Tensor, as_node, listed
 from adjoin.te import body
+from adjoin.transforms.scan import check_steps
 
 
 def scan(init: Any, update: Any, state_placeholder: Any, inputs: Any = None, name: str = "scan", tag: str = "") -> Any:
@@ -29,12 +30,6 @@ def scan(init: Any, update: Any, state_placeholder: Any, inputs: Any = None, nam
     check_steps(results)
     tensors = list(map(Tensor, results))
     return tensors if len(tensors) > 1 else tensors[0]
-
-
-def check_steps(results: Sequence[graph.Tensor]) -> None:
-    """Refuse, at the user's line, a scan that cannot run."""
-    for part in filter(cycles.is_cyclic, graph.parts(results)):
-        cycles.analyse(part)
 
 
 def _check_arguments(*groups: Sequence[graph.Tensor]) -> None:

@@ -13,8 +13,8 @@ from adjoin.ir import dtypes
 from adjoin.language import sizes
 from adjoin.language.reduction import total_dtype
 from adjoin.language.tensor import Tensor, as_node
-from adjoin.te.stepping import scan
 from adjoin.topi import creation, layout
+from adjoin.transforms.scan import scan
 
 
 def cumsum(data: Any, axis: int | None = None, dtype: Any = None, exclusive: bool | None = None) -> Tensor:

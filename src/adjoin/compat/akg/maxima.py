@@ -33,7 +33,7 @@ def to_every_tie(peak: Tensor, x: Tensor, axis: Any) -> Tensor:
         assert head is not None
         return [ops.reduce_max_ad(topi.reshape(Tensor(head), kept), x.astype(head.dtype), axis, True).node]
 
-    rule = graph.Rule("reduce_max", (x.node,), adjoints)
+    rule = graph.GradientRule("reduce_max", (x.node,), adjoints)
     rule.outputs = replace(peak.node.stage, rule=rule).outputs
     return Tensor(rule.outputs[0])
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from adjoin.compat.errors import Partial
 from adjoin.language.tensor import listed
-from adjoin.te import decisions, loops, schedules
+from adjoin.te.schedule import decisions, loops, schedules
 
 
-class Stage(loops.Stage, Partial):
+class Stage(loops.ScheduledStage, Partial):
     _stands_for = "tvm.te.Stage"
 
     def _hint(self, *args: Any, **options: Any) -> None:

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from adjoin.calling.operators import Operator
-from adjoin.calling.shapes import Sizes
+from adjoin.driver.shapes import Sizes
 from adjoin.errors import ArgumentError, DTypeError, ShapeError
 from adjoin.interop.jax import bound, primitives
 from adjoin.interop.jax.bound import Bound

@@ -13,9 +13,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from adjoin.calling import shapes
 from adjoin.calling.arrays import Array
 from adjoin.calling.operators import Flags, Operator
+from adjoin.driver import shapes
 from adjoin.ir.expr import Var
 from adjoin.ir.graph import Tensor
 

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.interpreters import mlir
 
-from adjoin.calling import nans
+from adjoin.driver import nans
 from adjoin.errors import ArgumentError
 from adjoin.interop.jax.bound import Bound
 from adjoin.runtime import xla

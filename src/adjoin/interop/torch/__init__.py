@@ -9,7 +9,7 @@ import torch
 
 from adjoin.calling import frameworks
 from adjoin.calling.operators import Operator
-from adjoin.calling.shapes import Sizes
+from adjoin.driver.shapes import Sizes
 from adjoin.errors import TraceError
 from adjoin.interop.torch import autograd, library, symbolic, tensors
 from adjoin.interop.torch.bound import Bound, bind

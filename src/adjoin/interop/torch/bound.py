@@ -9,7 +9,7 @@ import torch
 
 from adjoin.calling import arrays
 from adjoin.calling.operators import Flags, Operator
-from adjoin.calling.shapes import Sizes
+from adjoin.driver.shapes import Sizes
 from adjoin.interop.torch import cuda, tensors
 from adjoin.ir.expr import Var
 from adjoin.once import cached_property

@@ -9,10 +9,11 @@ from typing import Any, cast
 import numpy as np
 import torch
 
-from adjoin.calling import resident, shapes
+from adjoin.calling import resident
 from adjoin.calling.frameworks import GpuArrays
-from adjoin.calling.program import Program
-from adjoin.calling.shapes import Sizes
+from adjoin.driver import shapes
+from adjoin.driver.program import Program
+from adjoin.driver.shapes import Sizes
 from adjoin.errors import ArgumentError
 from adjoin.interop.torch import tensors
 from adjoin.interop.torch.tensors import DTYPES

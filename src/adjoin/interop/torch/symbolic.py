@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from adjoin.calling import shapes
 from adjoin.calling.operators import Operator
+from adjoin.driver import shapes
 from adjoin.errors import ShapeError
 from adjoin.ir.expr import Const, Expr, Op, Poly, Var, postorder
 

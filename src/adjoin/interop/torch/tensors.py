@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from adjoin.calling import arrays, oversize, shapes
+from adjoin.calling import arrays
 from adjoin.calling.arrays import Array
-from adjoin.calling.program import Program
-from adjoin.calling.shapes import Sizes
+from adjoin.driver import oversize, shapes
+from adjoin.driver.program import Program
+from adjoin.driver.shapes import Sizes
 from adjoin.errors import ArgumentError, DTypeError, ShapeError
 from adjoin.ir import dtypes
 from adjoin.runtime import memory

@@ -8,8 +8,8 @@ from typing import Any
 
 from adjoin import debugging, reference
 from adjoin.bounds.check import check
-from adjoin.calling import cpu, cuda, nans, oversize, plans, shapes
-from adjoin.calling.shapes import Sizes
+from adjoin.driver import cpu, cuda, nans, oversize, plans, shapes
+from adjoin.driver.shapes import Sizes
 from adjoin.errors import ArgumentError, BoundsError, ShapeError
 from adjoin.ir import graph, index, memo, printer
 from adjoin.ir.expr import Expr

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from adjoin.errors import ArgumentError, ShapeError
-from adjoin.ir import build, dependences, graph, index, logic, reducers, transform
+from adjoin.ir import build, cycles, dependences, graph, index, logic, reducers, transform
 from adjoin.ir.expr import Expr, Load
-from adjoin.ir.graph import Rule, State, Update
+from adjoin.ir.graph import GradientRule, State, Update
 from adjoin.ir.limits import LARGEST_SIZE
 from adjoin.language import callbacks, nesting, sizes, stages
 from adjoin.language.nesting import Path, leaves
 from adjoin.language.scalar import is_integer
 from adjoin.language.tensor import Tensor, as_node
-from adjoin.te.gradients import ruled
-from adjoin.te.scans import check_steps
-from adjoin.te.step import Node, Step, filled, trace
+from adjoin.transforms.gradient import ruled
+from adjoin.transforms.step import Node, Step, filled, trace
 
 
 def scan(
@@ -57,6 +56,12 @@ def scan(
     return last, filled(traced.y, dict(zip(leaves(traced.y, "y"), made, strict=True)), "y")
 
 
+def check_steps(results: Sequence[Node]) -> None:
+    """Refuse, at the user's line, a scan that cannot run."""
+    for part in filter(cycles.is_cyclic, graph.parts(results)):
+        cycles.analyse(part)
+
+
 @dataclass(frozen=True)
 class _Time:
     length: Expr
@@ -77,14 +82,14 @@ class _Time:
         return graph.tabulate(history.name, init.shape, lambda *i: logic.select(runs, history(last, *i), init(*i)))
 
     def continues(self, period: int, t: Expr) -> Expr:
-        """Whether the step before `t` is in the same run of `period` steps."""
+        """Whether the step before `t` is in the same period."""
         return dependences.stays_in_period(t, period, self.reverse)
 
     def restarts(self, period: int, t: Expr) -> Expr:
         return logic.either(self.is_first(t), logic.negate(self.continues(period, t)))
 
     def every(self, period: int, carry: Node) -> Node:
-        """The carry that enters each run of `period` steps."""
+        """The carry that enters each period."""
         t, *i = axes = graph.axes_for(carry.shape)
         dtype = carry.dtype.arithmetic
         write = Update(
@@ -97,7 +102,7 @@ class _Time:
         return stages.converted(stage.outputs[0], carry.dtype)
 
     def restarted(self, period: int, saved: Node, state: Node, t: Expr, *i: Expr) -> Expr:
-        # The guard shows the planner that the runs are independent, so it can compute each when it is needed.
+        # The guard shows the planner that the periods are independent, so it can compute each when it is needed.
         before = Load(state, (self.previous(t), *i), self.continues(period, t))
         return logic.select(self.restarts(period, t), saved(index.floordiv(t, period), *i), before)
 
@@ -123,7 +128,7 @@ def _loop(
 
 def _with_gradient_of(tensor: Node, twin: Node) -> Node:
     """The values of `tensor`. Its gradient flows into `twin`, which has the same values."""
-    return ruled(tensor, Rule("checkpoint", (twin,), list))
+    return ruled(tensor, GradientRule("checkpoint", (twin,), list))
 
 
 def _length(sequences: dict[Path, Node], length: Any) -> Expr:

@@ -13,8 +13,8 @@ from adjoin.ir.graph import Compute
 from adjoin.ir.rewrite import substitute_all
 from adjoin.language.tensor import Tensor, listed
 from adjoin.schedule.directives import Directives
-from adjoin.te.decisions import Decisions, lineage, stage_of
-from adjoin.te.loops import Stage, checked_scope
+from adjoin.te.schedule.decisions import Decisions, lineage, stage_of
+from adjoin.te.schedule.loops import ScheduledStage, checked_scope
 
 
 def create_schedule(ops: Any) -> Schedule:
@@ -28,8 +28,8 @@ class Schedule:
     def __init__(self, roots: Sequence[graph.Stage]) -> None:
         self.decisions = Decisions(roots)
 
-    def __getitem__(self, key: Any) -> Stage:
-        return Stage(self.decisions, key)
+    def __getitem__(self, key: Any) -> ScheduledStage:
+        return ScheduledStage(self.decisions, key)
 
     def cache_read(self, tensor: Tensor, scope: str, readers: Any) -> Tensor:
         """Give a copy of `tensor` in the memory `scope`, which `readers` then read in its place."""
@@ -112,7 +112,7 @@ class Schedule:
         self.decisions.redefine(stage, replace(old, values=items, reduce_axes=(item,), guard=TRUE))
         if order is not None:
             # A stage of which only the reduction was split is left to the automatic plan again.
-            is_plain = order == Directives(old.axes, scope=order.scope) and not self.decisions.guests(stage)
+            is_plain = order == Directives(old.axes, scope=order.scope) and not self.decisions.attached(stage)
             self.decisions.directives[stage] = replace(order, order=None if is_plain else (*(order.order or ()), item))
         outputs = list(map(Tensor, partial.outputs))
         return outputs if len(outputs) > 1 else outputs[0]
@@ -144,7 +144,7 @@ class Schedule:
         gone = {var for var in made.order if made.axes_of(var) & old.reducing}
         relations = tuple(r for r in made.relations if made.axes_of(*r.new).isdisjoint(old.reducing))
         is_cut = verb == "cache_write" and relations != made.relations
-        if is_cut or self.decisions.guests(stage) or not gone.isdisjoint(made.marks):
+        if is_cut or self.decisions.attached(stage) or not gone.isdisjoint(made.marks):
             raise ScheduleError(
                 f"cannot {verb} {stage}: its reduction loops are already scheduled, or another stage is computed in "
                 f"its loops. Call {verb} first, and then schedule the tensor that it gives."

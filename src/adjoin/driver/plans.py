@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from adjoin import lowering
-from adjoin.calling import shapes
-from adjoin.calling.shapes import Sizes
 from adjoin.debugging import Level
+from adjoin.driver import shapes
+from adjoin.driver.shapes import Sizes
 from adjoin.ir import memo, printer
 from adjoin.ir.rewrite import substitute
 from adjoin.loops.show import show_loops

@@ -13,7 +13,7 @@ from adjoin.autodiff.reverse import adjoints
 from adjoin.errors import DTypeError, GradientError, ShapeError
 from adjoin.ir import build, graph, logic, transform, walks
 from adjoin.ir import expr as ir
-from adjoin.ir.graph import Input, Rule
+from adjoin.ir.graph import GradientRule, Input
 from adjoin.language import callbacks, reduction, sizes, stages, tracing
 from adjoin.language.functions import cast
 from adjoin.language.scalar import Expr
@@ -57,7 +57,9 @@ def gradient(output: Any, inputs: Any, head: Any = None, override: Override | No
     return [Tensor(t) for t in gradients]
 
 
-def _check_used(output: graph.Tensor, variables: Sequence[graph.Tensor], rules: Mapping[graph.Tensor, Rule]) -> None:
+def _check_used(
+    output: graph.Tensor, variables: Sequence[graph.Tensor], rules: Mapping[graph.Tensor, GradientRule]
+) -> None:
     """Each `w[:2]` is a new tensor. A gradient for one that the output does not use would be zeros, and mislead."""
     arguments = tracing.current().arguments
     made = [t for t in variables if t not in arguments and not (isinstance(t.stage, Input) and t.stage.value is None)]
@@ -120,7 +122,7 @@ def _identity(output: graph.Tensor) -> graph.Tensor:
     return graph.tabulate("identity", output.shape * 2, element)
 
 
-def _rules(override: Override) -> dict[graph.Tensor, Rule]:
+def _rules(override: Override) -> dict[graph.Tensor, GradientRule]:
     rules = {}
     for entry in override.items() if isinstance(override, Mapping) else [override]:
         match entry:
@@ -131,7 +133,7 @@ def _rules(override: Override) -> dict[graph.Tensor, Rule]:
     return rules
 
 
-def _overriding(tensor: Tensor, deps: Sequence[Tensor], rule: Callable[..., Any]) -> Rule:
+def _overriding(tensor: Tensor, deps: Sequence[Tensor], rule: Callable[..., Any]) -> GradientRule:
     callbacks.check(rule, f"the gradient rule of {tensor.name!r}", "output", "deps", "head")
     nodes = tuple(map(_variable, deps))
 
@@ -139,7 +141,7 @@ def _overriding(tensor: Tensor, deps: Sequence[Tensor], rule: Callable[..., Any]
         assert heads[0] is not None
         return _checked_adjoints(rule(tensor, list(deps), Tensor(heads[0])), nodes, tensor.name)
 
-    return Rule(tensor.name, nodes, apply, outputs=(tensor.node,))
+    return GradientRule(tensor.name, nodes, apply, outputs=(tensor.node,))
 
 
 def _checked_adjoints(given: Any, deps: Sequence[graph.Tensor | None], name: str) -> list[graph.Tensor | None]:
@@ -163,11 +165,11 @@ def _checked_adjoints(given: Any, deps: Sequence[graph.Tensor | None], name: str
     return found
 
 
-def _copy(tensor: graph.Tensor, rule: Rule | None = None) -> graph.Tensor:
+def _copy(tensor: graph.Tensor, rule: GradientRule | None = None) -> graph.Tensor:
     return graph.tabulate(tensor.name, tensor.shape, tensor, rule=rule)
 
 
-def ruled(tensor: graph.Tensor, rule: Rule) -> graph.Tensor:
+def ruled(tensor: graph.Tensor, rule: GradientRule) -> graph.Tensor:
     """The values of `tensor`, as the one output of `rule`."""
     rule.outputs = (_copy(tensor, rule),)
     return rule.outputs[0]
@@ -185,7 +187,7 @@ def stop_gradient(tensor: Any) -> Any:
 def _stopped(tensor: graph.Tensor) -> graph.Tensor:
     if not tensor.dtype.is_float:
         return tensor
-    return ruled(tensor, Rule("stop_gradient", (), lambda heads: []))
+    return ruled(tensor, GradientRule("stop_gradient", (), lambda heads: []))
 
 
 def custom_gradient(fn: Callable[..., Any], rule: Callable[..., Any]) -> Callable[..., Any]:
@@ -230,7 +232,7 @@ def custom_gradient(fn: Callable[..., Any], rule: Callable[..., Any]) -> Callabl
             return stage.rule.deps + stage.rule.captured if stage.rule else stage.inputs
 
         captured = tuple(t for t in walks.walk(results, inner_inputs) if t.stage.serial < start)
-        attached = Rule(name, tuple(dep for dep in deps if dep), apply, captured)
+        attached = GradientRule(name, tuple(dep for dep in deps if dep), apply, captured)
         attached.outputs = tuple(_copy(tensor, attached) for tensor in results)
         return pack(attached.outputs)
 

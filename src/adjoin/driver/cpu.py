@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from adjoin import debugging
-from adjoin.calling import oversize, plans, shapes
 from adjoin.codegen.cpu import llvm_ir
+from adjoin.driver import oversize, plans, shapes
 from adjoin.errors import OutOfMemoryError
 from adjoin.ir import memo
 from adjoin.machine import Cpu

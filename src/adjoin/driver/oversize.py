@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 
-from adjoin.calling import shapes
+from adjoin.driver import shapes
 from adjoin.errors import OutOfMemoryError, ShapeError
 from adjoin.ir import graph, printer
 from adjoin.ir.expr import Expr, Source

@@ -15,7 +15,7 @@ from adjoin.ir.limits import LARGEST_SIZE, MOST_FUSIONS, MOST_SPLITS
 from adjoin.language.reduction import Axis
 from adjoin.language.tensor import Operation
 from adjoin.schedule.directives import BLOCKS, THREADS, Directives, Fuse, Mark, Split
-from adjoin.te.decisions import Decisions, stage_of
+from adjoin.te.schedule.decisions import Decisions, stage_of
 
 # A virtual thread is an ordinary loop of each real one.
 _BINDINGS: dict[str, Mark | None] = {mark.value.split()[-1]: mark for mark in (*BLOCKS, *THREADS)}
@@ -44,7 +44,7 @@ def checked_scope(scope: Any) -> str:
     return scope
 
 
-class Stage:
+class ScheduledStage:
     """The loops of one stage. Once a primitive shapes them, they are exactly as asked."""
 
     def __init__(self, decisions: Decisions, key: Any) -> None:
@@ -142,10 +142,10 @@ class Stage:
         """Write a loop's iterations out."""
         self._mark(self._loop(var), Mark.UNROLLED, "unroll")
 
-    def compute_at(self, parent: Stage, scope: Any) -> None:
+    def compute_at(self, parent: ScheduledStage, scope: Any) -> None:
         """Compute, in each iteration of the loop `scope` of the stage `parent`, just the part that it reads."""
         decisions = self._decisions
-        if not isinstance(parent, Stage) or parent._decisions is not decisions:
+        if not isinstance(parent, ScheduledStage) or parent._decisions is not decisions:
             raise ScheduleError(f"compute_at needs a stage of this schedule, as in s[y], but got {parent!r:.80}.")
         axis, made = parent._loop(scope), self._made
         wish = f"cannot compute {self._stage} inside {parent._stage}"
@@ -165,8 +165,8 @@ class Stage:
         made = self._made
         if self._definition.reducer:
             raise ScheduleError(f"cannot inline {self._stage}: it is a reduction or a scatter. Use compute_at.")
-        for guest in self._decisions.guests(self._stage):
-            raise ScheduleError(f"cannot inline {self._stage}: {guest} is computed in its loops. Move that first.")
+        for child in self._decisions.attached(self._stage):
+            raise ScheduleError(f"cannot inline {self._stage}: {child} is computed in its loops. Move that first.")
         self._decisions.directives[self._stage] = Directives(is_inline=True, scope=made.scope)
 
     def compute_root(self) -> None:
@@ -280,7 +280,7 @@ class Stage:
 
     def _check_unused(self, axis: Var, verb: str) -> None:
         self._check_not_time(axis, verb)
-        if axis in self._made.marks or axis in self._decisions.guests(self._stage).values():
+        if axis in self._made.marks or axis in self._decisions.attached(self._stage).values():
             use = self._made.marks[axis].value if axis in self._made.marks else "where another stage is computed"
             raise ScheduleError(
                 f"cannot {verb} {axis.name!r} of {self._stage}: it is already {use}. {verb.capitalize()} it first."

@@ -10,8 +10,8 @@ from typing import Any
 from numpy.typing import NDArray
 
 from adjoin import machine
-from adjoin.calling.gpu_kernels import GpuKernels
-from adjoin.calling.shapes import Sizes
+from adjoin.driver.gpu_kernels import GpuKernels
+from adjoin.driver.shapes import Sizes
 from adjoin.errors import OutOfMemoryError
 from adjoin.launches import Gemm
 from adjoin.machine import WIDE_BYTES, Machine

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from adjoin import debugging, reference
-from adjoin.calling import cpu
-from adjoin.calling.shapes import Sizes
+from adjoin.driver import cpu
+from adjoin.driver.shapes import Sizes
 from adjoin.errors import ArgumentError, NaNError
 from adjoin.ir.blame import Blame, Culprit
 from adjoin.once import cached_property

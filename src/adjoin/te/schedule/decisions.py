@@ -68,8 +68,8 @@ class Decisions:
 
         return stage in producers(reader) or stage in walks.walk(producers(reader), producers)
 
-    def guests(self, host: Stage) -> dict[Stage, Var]:
-        return {guest: made.at[1] for guest, made in self.directives.items() if made.at and made.at[0] is host}
+    def attached(self, parent: Stage) -> dict[Stage, Var]:
+        return {child: made.at[1] for child, made in self.directives.items() if made.at and made.at[0] is parent}
 
     def scan(self, stage: Stage) -> cycles.Cycle | None:
         return self._steps[stage][0] if stage in self._steps else None
@@ -88,8 +88,8 @@ class Decisions:
         made = self.directives[stage]
         depth = len(made.order or ())
         while made.at and depth <= MOST_NESTED:
-            host, loop = made.at
-            made = self.directives.get(host, Directives())
+            parent, loop = made.at
+            made = self.directives.get(parent, Directives())
             depth += made.order.index(loop) + 1 if made.order and loop in made.order else 1
         if depth > MOST_NESTED:
             raise ScheduleError(

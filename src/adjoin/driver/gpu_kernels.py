@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from adjoin import launches
-from adjoin.calling import plans, shapes
-from adjoin.calling.shapes import Sizes
 from adjoin.codegen.gpu import GpuModule
+from adjoin.driver import plans, shapes
+from adjoin.driver.shapes import Sizes
 from adjoin.ir import memo
 from adjoin.ir.expr import Expr, Var
 from adjoin.loops import tree

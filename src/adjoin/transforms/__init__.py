@@ -1,0 +1,1 @@
+"""Transforms of functions and graphs: gradients, and a step repeated over time."""
