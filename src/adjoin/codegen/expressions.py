@@ -24,7 +24,7 @@ _LONGEST_SUM = 4
 
 @dataclass(frozen=True)
 class _Offset:
-    """A sum, in parts that are added in turn so that each is computed as seldom as it can be."""
+    """A sum, in parts that are added one by one, so that each is computed as seldom as it can be."""
 
     outer: Expr
     inner: Expr  # changes with the innermost loop that the offset depends on

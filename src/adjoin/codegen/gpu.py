@@ -15,8 +15,7 @@ from importlib import resources
 
 from adjoin.codegen.builder import Value, constant, type_of
 from adjoin.codegen.function import Function, Module, perfectly_nested
-from adjoin.codegen.gpu_blocks import GpuBlocks
-from adjoin.codegen.gpu_instructions import GpuInstructions, GpuMemory
+from adjoin.codegen.gpu_blocks import GpuBlocks, GpuInstructions, GpuMemory
 from adjoin.codegen.memory import in_memory
 from adjoin.ir import index
 from adjoin.ir.dtypes import INT32, INT64

@@ -1,16 +1,18 @@
-"""The blocks that only a GPU has: barriers, atomic scatters, and reductions across the lanes of a warp."""
+"""Where a GPU's statements differ from a CPU's: barriers, atomic scatters, shuffles, predicates and wide accesses."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 
 from adjoin.codegen.blocks import Blocks
 from adjoin.codegen.builder import Value, constant
 from adjoin.codegen.expressions import Expressions
-from adjoin.codegen.memory import SCALAR, Address, in_memory
+from adjoin.codegen.instructions import Instructions
+from adjoin.codegen.memory import SCALAR, Address, Lanes, Memory, in_memory
 from adjoin.ir import graph, index
-from adjoin.ir.dtypes import BOOL, BY_NAME, FLOAT32, INT32, INT64, UINT32, UINT64
+from adjoin.ir.dtypes import BOOL, BY_NAME, FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, DType
 from adjoin.loops.tree import BARRIER, Block
 from adjoin.machine import WARP
 
@@ -53,7 +55,7 @@ class GpuBlocks(Blocks):
             self.builder.effect(f'atomicrmw {operation} {at.pointer}, {value} syncscope("device") monotonic', at.buffer)
 
     def _across_threads(self, block: Block) -> None:
-        """The threads of `over` are an aligned run of a warp, and may have left the rest of it behind."""
+        """The threads of `over` are aligned neighbours in a warp, and may have left the rest of it behind."""
         ops, count = self.ops, int(index.mul(*graph.extents(block.over)).interval[1])
         first = ops.apply("convert", ops.apply("bitand", self._thread, constant(WARP - count)), result=UINT32)
         members = constant(2**count - 1, UINT32)
@@ -80,3 +82,36 @@ class GpuBlocks(Blocks):
         if dtype is BOOL:
             return ops.apply("ne", whole, constant(0, UINT64))
         return ops.apply("bitcast", ops.apply("convert", whole, result=bits.dtype), result=dtype)
+
+
+class GpuInstructions(Instructions):
+    spreads_conditions = False
+
+    def _primitive(self, name: str, given: DType, result: DType, operands: Sequence[Value]) -> Value:
+        if name != "frem":
+            return super()._primitive(name, given, result, operands)
+        lanes = max(operand.lanes for operand in operands)
+        return self._remainder([self.apply("convert", a, result=FLOAT64) for a in operands], lanes, result)
+
+    def _remainder(self, operands: Sequence[Value], lanes: int, dtype: DType) -> Value:
+        builder, whole = self.builder, Value("poison", FLOAT64, lanes)
+        for number in range(lanes or 1):
+            a, b = (builder.lane(operand, number) for operand in operands)
+            one = builder.pure(f"call double @exact_fmod({a}, {b})", FLOAT64, 0, a, b)
+            text = f"insertelement {whole}, {one}, i64 {number}"
+            whole = builder.pure(text, FLOAT64, lanes, whole, one) if lanes else one
+        return self.apply("convert", whole, result=dtype)
+
+
+class GpuMemory(Memory):
+    redirects_reads = False  # a GPU has predicates, and a choice of pointers would hide which of its memories is read
+
+    def _load(self, at: Address, dtype: DType, lanes: Lanes, guard: Value | None) -> Value:
+        if guard and not guard.lanes and at.stride == 0:
+            return self.builder.lane(self._masked_load(at, at.pointer, dtype, self.builder.broadcast(guard, 1)), 0)
+        return super()._load(at, dtype, lanes, guard)
+
+    def _alignment(self, at: Address) -> int:
+        """An access is wide only if it is known to be aligned. A GPU's arrays are aligned as its vectors are."""
+        size = at.buffer.dtype.bytes
+        return max(math.gcd(at.multiple * size, self.machine.vector_bytes), size) if at.stride in (0, 1) else size

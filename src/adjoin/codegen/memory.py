@@ -116,8 +116,8 @@ class Memory:
         for lane, pick in enumerate(picks):
             wanted[pick - low].append(lane)
         masks = [
-            self.builder.shuffle(mask, [lanes[turn] if turn < len(lanes) else mask.lanes for lanes in wanted])
-            for turn in range(max(map(len, wanted)))
+            self.builder.shuffle(mask, [lanes[round_] if round_ < len(lanes) else mask.lanes for lanes in wanted])
+            for round_ in range(max(map(len, wanted)))
         ]
         needed = functools.reduce(functools.partial(self.ops.apply, "or"), masks)
         run = self._masked_load(at, self.advanced(pointer, dtype, constant(low)), dtype, needed)

@@ -1,4 +1,4 @@
-"""Reads whose lanes are far apart, but whose next iterations are adjacent: as whole rows, turned in registers."""
+"""Reads whose lanes are far apart, but whose next iterations are adjacent: as whole rows, transposed in registers."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def columns(exprs: Expressions, blocks: Iterable[Block], var: Var, run: Lanes) -
     for read in loads(root for block in blocks for root in block.exprs):
         offset = index.flatten(read.indices, read.source.shape)
         if exprs.lane in offset.free and index.stride(offset, var) is index.ONE and var not in read.guard.free:
-            found[read] = _turned(exprs.ops.builder, _rows(exprs, read, run))
+            found[read] = _transposed(exprs.ops.builder, _rows(exprs, read, run))
     return found
 
 
@@ -37,8 +37,8 @@ def _rows(exprs: Expressions, read: Load, run: Lanes) -> list[Value]:
     return rows + rows[-1:] * (run.width - len(rows))
 
 
-def _turned(builder: Builder, rows: Sequence[Value]) -> list[Value]:
-    """Squares of 16 bytes a row are turned first, and then change places. Each of these shuffles is one instruction."""
+def _transposed(builder: Builder, rows: Sequence[Value]) -> list[Value]:
+    """Squares of 16 bytes a row are transposed first, and then change places. Each shuffle is one instruction."""
     rows, width, dtype = list(rows), len(rows), rows[0].dtype
     assert dtype is not None
     side = min(_SHUFFLED_BYTES // dtype.bytes, width)

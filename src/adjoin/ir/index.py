@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from adjoin.ir import poly, prover
 from adjoin.ir.dtypes import BOOL, INT64
-from adjoin.ir.expr import FALSE, TRUE, Const, Expr, Op, Var
+from adjoin.ir.expr import FALSE, TRUE, Const, Expr, Load, Op, Var
 from adjoin.ir.memo import remembered
 from adjoin.ir.poly import Terms
 
@@ -149,19 +149,23 @@ def flatten(indices: Iterable[Index], shape: Iterable[Index]) -> Expr:
     return _flattened(tuple(indices), tuple(shape))
 
 
+def offset(read: Load) -> Expr:
+    return flatten(read.indices, read.source.shape)
+
+
 @remembered
 def _flattened(indices: tuple[Index, ...], shape: tuple[Index, ...]) -> Expr:
-    offset: Terms = {}
+    total: Terms = {}
     step = poly.ONE
     for index, extent in zip(indices[::-1], shape[::-1], strict=True):
-        offset = poly.add(offset, poly.multiply(_terms(index), step))
+        total = poly.add(total, poly.multiply(_terms(index), step))
         step = poly.multiply(step, _terms(extent))
-    return poly.node(offset)
+    return poly.node(total)
 
 
-def unflatten(offset: Expr, shape: Sequence[Expr]) -> tuple[Expr, ...]:
+def unflatten(flat: Expr, shape: Sequence[Expr]) -> tuple[Expr, ...]:
     """The indices of the element at a row-major offset, which must be inside the shape."""
-    quotients = [floordiv(offset, mul(*shape[at + 1 :])) for at in range(len(shape))]
+    quotients = [floordiv(flat, mul(*shape[at + 1 :])) for at in range(len(shape))]
     return tuple(sub(q, mul(shape[at], quotients[at - 1])) if at else q for at, q in enumerate(quotients))
 
 

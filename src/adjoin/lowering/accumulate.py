@@ -20,11 +20,10 @@ from adjoin.ir import build, graph, index, reducers
 from adjoin.ir.dtypes import FLOAT64
 from adjoin.ir.expr import TRUE
 from adjoin.loops.tree import SUM_BLOCK, Block, Buffer, If, Kind, Loop, LoopProgram, Node, Path
-from adjoin.machine import Machine
 from adjoin.tuning import TUNING
 
 
-def add_accumulators(program: LoopProgram, machine: Machine) -> LoopProgram:
+def add_accumulators(program: LoopProgram, machine: object) -> LoopProgram:
     return replace(program, nodes=_Accumulators().rewritten(program.nodes, ()))
 
 

@@ -13,12 +13,11 @@ from dataclasses import replace
 from adjoin.ir import index
 from adjoin.loops import tree
 from adjoin.loops.tree import BARRIER, Buffer, Kind, Loop, LoopProgram, Node
-from adjoin.machine import Machine
 
 Uses = set[tuple[Buffer, bool]]  # each buffer, and whether it is written
 
 
-def add_barriers(program: LoopProgram, machine: Machine) -> LoopProgram:
+def add_barriers(program: LoopProgram, machine: object) -> LoopProgram:
     return replace(program, nodes=_in_kernels(program.nodes))
 
 

@@ -8,10 +8,9 @@ from dataclasses import replace
 from adjoin.ir import index, logic
 from adjoin.ir.expr import TRUE
 from adjoin.loops.tree import Block, If, Kind, Loop, LoopProgram, Node
-from adjoin.machine import Machine
 
 
-def version_whole_vectors(program: LoopProgram, machine: Machine) -> LoopProgram:
+def version_whole_vectors(program: LoopProgram, machine: object) -> LoopProgram:
     """A vector that may be short gets a version for when it is not, since a GPU has no wide access with a mask.
 
     vector for i in range(min(4, n)): …     ->      if 4 <= n: vector for i in range(4): …
@@ -27,7 +26,7 @@ def version_whole_vectors(program: LoopProgram, machine: Machine) -> LoopProgram
     return replace(program, nodes=_map_loops(versions, program.nodes))
 
 
-def hoist_row_guards(program: LoopProgram, machine: Machine) -> LoopProgram:
+def hoist_row_guards(program: LoopProgram, machine: object) -> LoopProgram:
     """A test of data that holds for a whole row, as in a scatter of rows, is made once for the row.
 
     for j.outer: vector for j.inner: if ids[i] < n: …       ->      if ids[i] < n: for j.outer: vector for j.inner: …

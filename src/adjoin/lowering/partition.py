@@ -20,15 +20,14 @@ from adjoin.ir.expr import FALSE, TRUE, Expr, Op, Var, postorder
 from adjoin.ir.rewrite import rewrite, substitute, substitute_all
 from adjoin.loops import tree
 from adjoin.loops.tree import Block, If, Kind, Loop, LoopProgram, Node, Path
-from adjoin.machine import Machine
 from adjoin.tuning import TUNING
 
 
-def partition_loops(program: LoopProgram, machine: Machine) -> LoopProgram:
+def partition_loops(program: LoopProgram, machine: object) -> LoopProgram:
     return replace(program, nodes=_partitioned(program.nodes, TUNING.most_partitions))
 
 
-def unroll_loops(program: LoopProgram, machine: Machine) -> LoopProgram:
+def unroll_loops(program: LoopProgram, machine: object) -> LoopProgram:
     return replace(program, nodes=_partitioned(program.nodes, 0))
 
 

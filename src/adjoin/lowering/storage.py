@@ -46,8 +46,8 @@ def _temporaries(nodes: Sequence[Node]) -> dict[Buffer, _Uses]:
             buffer = access.buffer
             uses = found[buffer] = found.setdefault(leaders.get(buffer, buffer), _Uses(path, position, position))
             pairs = enumerate(zip(uses.path, path, strict=False))
-            shared = next((depth for depth, (a, b) in pairs if a is not b or _is_spanned(a, buffer)), len(path))
-            uses.path, uses.last = uses.path[:shared], position
+            common = next((depth for depth, (a, b) in pairs if a is not b or _is_spanned(a, buffer)), len(path))
+            uses.path, uses.last = uses.path[:common], position
             uses.accesses.append((access, path))
     return {buffer: uses for buffer, uses in found.items() if buffer.slot is None}
 

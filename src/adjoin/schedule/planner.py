@@ -5,25 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from adjoin.debugging import Level
 from adjoin.ir.cycles import Cycle
-from adjoin.ir.show import show_graph
-from adjoin.ir.verify import verify_graph
 from adjoin.schedule import segments
 from adjoin.schedule.cpu import contractions, hoist, short_rows, tasks
 from adjoin.schedule.gpu import contractions as gpu_contractions
 from adjoin.schedule.gpu import fuse as gpu_fuse
 from adjoin.schedule.gpu import tasks as gpu_tasks
 from adjoin.schedule.graph import prepare, totals, translate
-from adjoin.schedule.kernels.explain import explain_plan
 from adjoin.schedule.kernels.plan import InStep, Part, Plan, Sizes, step_loop
 from adjoin.schedule.manual import shapes
 from adjoin.schedule.manual.loops import HandSchedule
-from adjoin.schedule.nests import axes, fuse, regroup, show, verify
+from adjoin.schedule.nests import axes, fuse, regroup
 from adjoin.schedule.nests.group import Group
 from adjoin.schedule.nests.nest import Nest, Segment
 from adjoin.schedule.request import Request
 from adjoin.schedule.scans import rings, step_loops
+from adjoin.schedule.show import GRAPH, GROUPS, NESTS, PLAN
 
 
 @dataclass(frozen=True)
@@ -56,7 +53,7 @@ CPU = Pipeline(
     fuse_tiles=fuse.fuse_tiles,
     groups=(short_rows.transpose_short_rows,),
     plan_kernels=tasks.plan_kernels,
-    hand_shape=shapes.CpuShape,
+    hand_shape=shapes.Shape,
 )
 
 GPU = Pipeline(
@@ -75,11 +72,6 @@ GPU = Pipeline(
     hand_shape=shapes.GpuShape,
     launches_each_step=gpu_fuse.launches_each_step,
 )
-
-GRAPH = Level[Request]("graph", lambda request: show_graph(request.outputs), lambda r: verify_graph(r.outputs))
-NESTS = Level[Sequence[Nest]]("nests", show.show_nests, verify.verify_nests)
-GROUPS = Level[Sequence[Group]]("groups", show.show_groups, verify.verify_groups)
-PLAN = Level[Plan]("plan", explain_plan)
 
 
 def plan_request(request: Request, pipeline: Pipeline) -> Plan:

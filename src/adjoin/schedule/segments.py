@@ -9,14 +9,15 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Callable, Container, Iterator, Sequence
+from dataclasses import replace
 
 from adjoin.ir.cycles import Cycle
-from adjoin.ir.expr import Var
+from adjoin.ir.expr import Expr, Var
 from adjoin.ir.graph import Stage
+from adjoin.loops.tree import Buffer
 from adjoin.machine import Machine
 from adjoin.schedule.graph.translate import Translation
-from adjoin.schedule.nests.nest import Nest, Segment
-from adjoin.schedule.scans.one_step import drop_time
+from adjoin.schedule.nests.nest import Nest, OneStep, Segment
 
 
 def divide(
@@ -36,7 +37,7 @@ def divide(
             nests = tuple(nest for _, nest in some)
             inside = Counter(buffer for nest in nests for buffer in nest.read | nest.written)
             segment = Segment(nests, frozenset(b for b, count in inside.items() if count < users[b]), machine)
-            yield drop_time(segment, time) if time and not isinstance(key, Nest) else segment
+            yield _drop_time(segment, time) if time and not isinstance(key, Nest) else segment
 
     stepwise = {stage: scan for scan in filter(is_stepwise, translation.times) for stage in scan.stages}
     for scan, stages in itertools.groupby(translation.nests, stepwise.get):
@@ -44,3 +45,34 @@ def divide(
         yield None, list(segments([pair for pair in pairs if not (scan and pair[1].time)]))
         if scan:
             yield scan, list(segments([pair for pair in pairs if pair[1].time], translation.times[scan]))
+
+
+def _drop_time(segment: Segment, time: Var) -> Segment:
+    """One step, as nests that the passes can plan without knowing of time. `OneStep.restore` undoes this.
+
+    The step's number becomes a size, and each row of a history an array of its own:
+
+        nest t: 9, i: 4                     ->      nest i: 4
+            h[t, i] = h[t - 1, i] + x[t, i]             h_2[i] = h[i] + x[t, i]
+    """
+    nests, number = segment.nests, Var(time.name)
+    writes = (access for nest in nests for access in nest.accesses if access.is_write and time in access.indices)
+    time_axes = {access.buffer: access.indices.index(time) for access in writes}
+    rows: dict[tuple[Buffer, Expr], Buffer] = {}
+
+    def to_row(buffer: Buffer, indices: tuple[Expr, ...]) -> tuple[Buffer, tuple[Expr, ...]]:
+        if (at := time_axes.get(buffer)) is None:
+            return buffer, indices
+        row = replace(buffer, shape=buffer.shape[:at] + buffer.shape[at + 1 :], ring=None)
+        return rows.setdefault((buffer, indices[at]), row), indices[:at] + indices[at + 1 :]
+
+    def in_one_step(nest: Nest) -> Nest:
+        blocks = (block.relocated(to_row).substituted({time: number}) for block in nest.blocks)
+        return Nest(tuple(axis for axis in nest.axes if axis is not time), tuple(blocks))
+
+    stepped = tuple(map(in_one_step, nests))
+    lasting = {b for b in time_axes if b in segment.live_out or b.slot is not None or b.ring is not None}
+    # The outputs of one block last together. The other rows are temporaries of the step.
+    lasting.update(*(b.targets for nest in nests for b in nest.blocks if not lasting.isdisjoint(b.targets)))
+    places = {row: (whole, time_axes[whole], at) for (whole, at), row in rows.items() if whole in lasting}
+    return Segment(stepped, segment.live_out.union(places), segment.machine, OneStep(time, number, places))

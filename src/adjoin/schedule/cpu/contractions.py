@@ -14,7 +14,7 @@ import itertools
 import math
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 from adjoin.ir import build, estimate, index
 from adjoin.ir.expr import Expr, Var, loads
@@ -41,7 +41,7 @@ class _Choice:
 
 
 def tile_contractions(nests: Sequence[Nest], segment: Segment) -> list[Nest]:
-    machine, packer = segment.cpu, Packer(nests)
+    machine, packer = cast(Cpu, segment.machine), Packer(nests)
     for nest in nests:
         plain = unguarded(nest)
         best = plain and min(_choices(plain, machine, packer.times), key=lambda choice: choice.cycles, default=None)

@@ -15,6 +15,7 @@ from adjoin.ir.expr import Expr, Load, Op, Poly, loads, postorder
 from adjoin.ir.rewrite import with_operands
 from adjoin.loops.tree import Block
 from adjoin.schedule.nests import vectors
+from adjoin.schedule.nests.factors import step
 from adjoin.schedule.nests.layout import Packer
 from adjoin.schedule.nests.nest import Nest, Segment
 from adjoin.schedule.nests.vectors import Vector
@@ -77,6 +78,4 @@ def _is_worth_storing(node: Expr, nest: Nest, vector: Vector) -> bool:
 
 
 def _read_cost(read: Load, vector: Vector) -> int:
-    offset = index.flatten(read.indices, read.source.shape)
-    step = index.stride(offset, vector.axis)
-    return vectors.read_cost(offset, None if step is None else index.static(step), vector.axis, vector.lanes)
+    return vectors.read_cost(index.offset(read), step(read, vector.axis), vector.axis, vector.lanes)

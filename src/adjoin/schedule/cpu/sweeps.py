@@ -16,7 +16,6 @@ from adjoin.ir.expr import Op, Var
 from adjoin.loops.notes import Note
 from adjoin.loops.tree import SUM_BLOCK, Block, Kind
 from adjoin.machine import Cpu
-from adjoin.schedule.kernels.long_sums import cut_long_sum, summed_loops
 from adjoin.schedule.kernels.plan import Part, Sweep
 from adjoin.schedule.kernels.splits import Splits, Splitter
 from adjoin.schedule.nests.nest import Nest
@@ -67,7 +66,7 @@ def _sweep(nest: Nest, blocks: Sequence[Block], vector: Vector | None, splitter:
     unrolled = taps or _worth_unrolling(nest, inner)
     kinds |= dict.fromkeys(unrolled, Kind.UNROLLED)
     notes |= {Note.UNROLL} if unrolled else set()
-    notes |= {Note.BLOCK_SUMS for block in nest.blocks if cut_long_sum(block, order, kinds, splitter)}
+    notes |= {Note.BLOCK_SUMS for block in nest.blocks if splitter.cut_long_sum(block, order, kinds)}
     if taps and steps:
         order.remove(steps)
         order.insert(_start_of_block(nest.blocks[0], order[: -len(taps) - 1], splitter), steps)
@@ -104,7 +103,7 @@ def _taps(nest: Nest, vector: Vector | None, splits: Splits) -> list[Var]:
 
 def _start_of_block(block: Block, order: Sequence[Var], splitter: Splitter) -> int:
     """The position of the outermost of the innermost loops that together add up one block of a sum."""
-    summed, at, terms = summed_loops(block, splitter), len(order), 1.0
+    summed, at, terms = splitter.summed_loops(block), len(order), 1.0
     while at and order[at - 1] in summed and (terms := terms * order[at - 1].size.interval[1]) <= SUM_BLOCK:
         at -= 1
     return at

@@ -106,7 +106,7 @@ class Tiles:
                 granule = lanes
             count = index.minimum(index.floordiv(room, granule), index.ceildiv(largest.get(axis, axis.size), granule))
             if axis in largest and not count.free and not largest[axis].free:
-                # Equal tiles, a whole number of which make one task's share.
+                # Equal tiles, a whole number of which make one task.
                 whole = index.ceildiv(largest[axis], granule)
                 count = index.ceildiv(whole, index.maximum(index.ceildiv(whole, index.maximum(count, 1)), 1))
             sizes[axis] = index.mul(self.size("tile", count), granule)

@@ -62,26 +62,22 @@ def _unwidened(factor: Expr) -> Expr:
     return factor.operands[0] if is_widened and factor.dtype is factor.operands[0].dtype.arithmetic else factor
 
 
-def _offset(read: Load) -> Expr:
-    return index.flatten(read.indices, read.source.shape)
-
-
 def _outermost_first(axes: Sequence[Var], read: Load) -> list[Var]:
-    return sorted(axes, key=lambda axis: -estimate.size(index.stride(_offset(read), axis) or index.ZERO))
+    return sorted(axes, key=lambda axis: -estimate.size(index.stride(index.offset(read), axis) or index.ZERO))
 
 
 def _step(read: Load, axes: Sequence[Var]) -> Expr | None:
     """The stride of these axes taken as one, if they follow one another evenly and upward."""
-    step = index.stride(_offset(read), axes[-1]) if axes else index.ZERO
+    step = index.stride(index.offset(read), axes[-1]) if axes else index.ZERO
     if step is None or any(var.extent is not None for var in step.free) or step.interval[0] < 0:
         return None
-    rest = index.sub(_offset(read), index.mul(step, index.flatten(axes, graph.extents(axes))))
+    rest = index.sub(index.offset(read), index.mul(step, index.flatten(axes, graph.extents(axes))))
     return step if rest.free.isdisjoint(axes) else None
 
 
 def _matrices(read: Load, rows: Sequence[Var], columns: Sequence[Var], batch: Sequence[Var]) -> Matrices | None:
     assert isinstance(read.source, Buffer)
-    offset = substitute(_offset(read), dict.fromkeys([*rows, *columns, *batch], index.ZERO))
+    offset = substitute(index.offset(read), dict.fromkeys([*rows, *columns, *batch], index.ZERO))
     between = _step(read, batch)
     for along, across, transposed in ((rows, columns, False), (columns, rows, True)):
         leading = _step(read, across)

@@ -21,7 +21,6 @@ from adjoin.loops import tree
 from adjoin.loops.notes import Note
 from adjoin.loops.tree import Block, Buffer, Kind
 from adjoin.machine import WARP, Machine
-from adjoin.schedule.kernels.long_sums import cut_long_sum
 from adjoin.schedule.kernels.plan import Part, Sizes, ThreadSweep
 from adjoin.schedule.kernels.splits import Splits, Splitter, parts
 from adjoin.schedule.nests.nest import Nest
@@ -168,7 +167,7 @@ def plan_sweep(nest: Nest, tile: Tile, layout: Spread | None = None) -> list[Par
 
     inner = [*(digits.steps[axis] for axis in reversed(layout.reduced)), *vector]
     kinds, notes = dict.fromkeys(vector, Kind.VECTOR), {Note.VECTOR} if vector else set()
-    notes |= {Note.BLOCK_SUMS for block in nest.blocks if cut_long_sum(block, inner, kinds, splitter)}
+    notes |= {Note.BLOCK_SUMS for block in nest.blocks if splitter.cut_long_sum(block, inner, kinds)}
     notes |= {note for note, some in ((Note.WARPS, lanes), (Note.WAYS, ways)) if some}
 
     way, number = Var("way", index.of(_count(ways))), index.flatten(ways, graph.extents(ways))

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from adjoin.ir import index, logic, poly
 from adjoin.ir.expr import Expr, Var
 from adjoin.ir.rewrite import substitute, substitute_all
-from adjoin.loops.tree import Loop
+from adjoin.loops.tree import SUM_BLOCK, Block, Kind, Loop
 
 
 def parts(extent: Expr, size: Expr) -> Expr:
@@ -101,3 +101,20 @@ class Splitter:
     def leave(self, axis: Var, rest: Var | None) -> None:
         """Inside the loops so far, `rest` is all that is left of `axis`."""
         self.splits = replace(self.splits, remaining={**self.splits.remaining, axis: rest})
+
+    def summed_loops(self, block: Block) -> set[Var]:
+        return {var for axis in block.over for var in self.splits.values.get(axis, axis).free}
+
+    def cut_long_sum(self, block: Block, order: list[Var], kinds: Mapping[Var, Kind]) -> bool:
+        """Split the loop of `order` at which a float sum grows past SUM_BLOCK terms, and say whether there is one.
+
+        Lowering starts a new accumulator there, so the error grows with the blocks and not with the terms.
+        """
+        summed, terms = self.summed_loops(block), 1
+        for at, var in reversed(list(enumerate(order))) if block.is_float_sum else ():
+            if var in summed and kinds.get(var) is not Kind.VECTOR:
+                if terms * var.size.interval[1] > SUM_BLOCK:
+                    order[at : at + 1] = filter(None, self.split(var, index.of(SUM_BLOCK // terms)))
+                    return True
+                terms *= max(int(var.size.interval[1]), 1)
+        return False

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import abc
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -23,8 +22,8 @@ from adjoin.tuning import TUNING
 _KINDS = {**dict.fromkeys([Mark.PARALLEL, *BLOCKS], Kind.PARALLEL), Mark.UNROLLED: Kind.UNROLLED}
 
 
-class Shape(abc.ABC):
-    """`own` has the loop for each of the user's axes, and `attached` the stage and the loop of each attached nest."""
+class Shape:
+    """For a CPU. `own` has the loop for each of the user's axes, and `attached` where each attached nest goes."""
 
     def __init__(
         self,
@@ -44,12 +43,15 @@ class Shape(abc.ABC):
         self.kinds = {var: _KINDS[mark] for var, mark in self.marks.items() if mark in _KINDS}
         self.reducing = {own[var] for var in asked if made.axes_of(var) & stage.reducing}
 
-    @abc.abstractmethod
     def loops(self, target: Buffer, around: Sequence[Part], is_together: bool) -> list[Part]:
         """A part for each loop. `is_together` is false if each thread of a GPU has a copy of the stage."""
+        self._refuse([*BLOCKS, *THREADS], 'this is a CPU. Build for the target "cuda", or use parallel.')
+        self._vectorise(2 * self.machine.lanes(max(target.dtype.bytes, 4)), whole=TUNING.most_lanes)
+        self._check_unrolled(around)
+        return self._parts()
 
-    @abc.abstractmethod
-    def kernel(self, body: Part) -> Part: ...
+    def kernel(self, body: Part) -> Part:
+        return Kernel(body=(body,))
 
     def _parts(self) -> list[Part]:
         splits, workers = self.splitter.splits, index.of(self.workers)
@@ -89,17 +91,6 @@ class Shape(abc.ABC):
                     f"unrolled loops have fixed lengths, and together make at most {MOST_UNROLLED} copies of a "
                     "statement. Split it, and unroll the inner part."
                 )
-
-
-class CpuShape(Shape):
-    def loops(self, target: Buffer, around: Sequence[Part], is_together: bool) -> list[Part]:
-        self._refuse([*BLOCKS, *THREADS], 'this is a CPU. Build for the target "cuda", or use parallel.')
-        self._vectorise(2 * self.machine.lanes(max(target.dtype.bytes, 4)), whole=TUNING.most_lanes)
-        self._check_unrolled(around)
-        return self._parts()
-
-    def kernel(self, body: Part) -> Part:
-        return Kernel(body=(body,))
 
 
 class GpuShape(Shape):

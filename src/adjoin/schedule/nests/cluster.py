@@ -25,19 +25,19 @@ class _Cluster:
 def cluster_nests(nests: Sequence[Nest], *rounds: Test, backward_rounds: int = 0) -> list[list[Nest]]:
     """Groups of `nests`, producers first. In each round, a nest's group joins those that the test allows.
 
-    The test is given an earlier group that shares memory with it, then the nest's own.
+    The test is given an earlier group that touches the same buffers, then the nest's own.
     The first `backward_rounds` take the nests from the last to the first.
     """
     clusters = [_Cluster([number], 1 << number) for number in range(len(nests))]
     writers: dict[Buffer, list[int]] = defaultdict(list)
     users: dict[Buffer, list[int]] = defaultdict(list)
-    shared: list[dict[int, int]] = []
+    in_common: list[dict[int, int]] = []
     for number, (nest, own) in enumerate(zip(nests, clusters, strict=True)):
         sizes = {access.buffer: nest.bytes_touched(access) for access in nest.accesses}
-        shared.append(defaultdict(int))
+        in_common.append(defaultdict(int))
         for buffer, size in sizes.items():
             for other in users[buffer][-TUNING.recent_users :]:
-                shared[number][other] += size * (2 if other in writers[buffer] else 1)
+                in_common[number][other] += size * (2 if other in writers[buffer] else 1)
             users[buffer].append(number)
             own.producers.update(writers[buffer])
         for buffer in nest.written:
@@ -51,10 +51,10 @@ def cluster_nests(nests: Sequence[Nest], *rounds: Test, backward_rounds: int = 0
     live = set(clusters)
     for round_, allows in enumerate(rounds):
         for number in range(len(nests))[:: -1 if round_ < backward_rounds else 1]:
-            bytes_shared: dict[_Cluster, int] = defaultdict(int)
-            for other, size in shared[number].items():
-                bytes_shared[clusters[other]] = max(size, bytes_shared[clusters[other]])
-            for candidate in sorted(bytes_shared, key=lambda c: (-bytes_shared[c], -c.numbers[-1]))[
+            common_bytes: dict[_Cluster, int] = defaultdict(int)
+            for other, size in in_common[number].items():
+                common_bytes[clusters[other]] = max(size, common_bytes[clusters[other]])
+            for candidate in sorted(common_bytes, key=lambda c: (-common_bytes[c], -c.numbers[-1]))[
                 : TUNING.most_candidates
             ]:
                 own = clusters[number]

@@ -43,7 +43,7 @@ def is_plain(factor: Expr) -> bool:
 
 
 def step(read: Load, axis: Var) -> int | None:
-    stride = index.stride(index.flatten(read.indices, read.source.shape), axis)
+    stride = index.stride(index.offset(read), axis)
     return None if stride is None else index.static(stride)
 
 

@@ -86,7 +86,7 @@ class Group:
 
     @property
     def work(self) -> int:
-        return sum(nest.work for nest in self.nests)
+        return sum(nest.points * nest.cost for nest in self.nests)
 
     def is_contiguous(self, axis: Var) -> bool:
         return axis is self.main.layout[-1] and not isinstance(self.main, TiledContraction) and not self.is_transposed

@@ -9,13 +9,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from adjoin.ir import estimate, index, poly
 from adjoin.ir.expr import Expr, Var, loads, postorder
 from adjoin.loops import shuffles
 from adjoin.loops.tree import Access, Block, Buffer
-from adjoin.machine import Cpu, Machine
+from adjoin.machine import Machine
 from adjoin.once import cached_property
 from adjoin.tuning import TUNING
 
@@ -55,10 +55,6 @@ class Nest:
     def points(self) -> int:
         return estimate.points(self.axes)
 
-    @property
-    def work(self) -> int:
-        return self.points * self.cost
-
     @cached_property
     def strides(self) -> dict[Access, dict[Var, int | None]]:
         """The estimated step in elements along each axis that moves an access; None if the steps are uneven."""
@@ -76,7 +72,7 @@ class Nest:
             if (step := self.strides[access][axis]) is not None:
                 return abs(step)
             # Where data decides the place, the axes keep the order in which that data lies.
-            offsets = (index.flatten(read.indices, read.source.shape) for read in loads([access.offset]))
+            offsets = (index.offset(read) for read in loads([access.offset]))
             inner = (abs(step or 1) for offset in offsets for step in _strides(offset, [axis]).values())
             return shuffles.mean_step(access.offset, axis) or _FAR * max(inner, default=1)
 
@@ -154,7 +150,7 @@ class ChunkLoop(Compound):
 
 @dataclass(frozen=True)
 class OneStep:
-    """How the nests of one step of a scan relate to those of the whole. See `scans/one_step.py`."""
+    """How the nests of one step of a scan relate to those of the whole. See `segments.py`."""
 
     time: Var
     number: Var  # the size that stands for `time`
@@ -176,10 +172,6 @@ class Segment:
     live_out: frozenset[Buffer]  # other segments use these too, so they are stored whole and keep their shapes
     machine: Machine
     step: OneStep | None = None
-
-    @property
-    def cpu(self) -> Cpu:
-        return cast(Cpu, self.machine)
 
 
 Joined = TypeVar("Joined", bound=Compound)

@@ -29,8 +29,13 @@ def copies_allowed(group: Group, block: Block) -> Expr:
     return index.floordiv(index.mul(*(axis.size for axis in nest.axes)), size)
 
 
-def pieces(group: Group, axis: Var) -> int:
-    """An estimate of how many tasks an axis can give."""
+def pieces(group: Group, *axes: Var) -> int:
+    """An estimate of how many tasks these axes can give."""
+    return math.prod(_pieces(group, axis) for axis in axes)
+
+
+@remembered
+def _pieces(group: Group, axis: Var) -> int:
     count = estimate.size(axis.size)
     if group.is_contiguous(axis):
         count = count // TUNING.least_span if len(group.main.axes) > 1 or not axis.size.free else count
@@ -66,10 +71,7 @@ def parallel_axes(group: Group) -> list[Var]:
     chosen: list[Var] = []
     for axis in sorted(group.axes, key=rank):
         if pieces(group, axis) > 1:
-            enough = (
-                math.prod(pieces(group, one) for one in chosen)
-                >= (1 if group.scans else TUNING.tasks_per_worker) * group.machine.workers
-            )
+            enough = pieces(group, *chosen) >= (1 if group.scans else TUNING.tasks_per_worker) * group.machine.workers
             # A symbolic axis may turn out short, so one more stands by if it needs no more copies.
             stands_by = len(chosen) == 1 and chosen[0].size.free and rank(axis)[1] <= rank(chosen[0])[1]
             if not enough or stands_by:
@@ -87,7 +89,7 @@ def owned_axis(group: Group) -> int | None:
         return None
     row = group.main.layout[-1:]
     outer = [axis for axis in parallel_axes(group) if axis not in row]
-    if math.prod(pieces(group, axis) for axis in outer) >= group.machine.workers or len(group.main.axes) < 2:
+    if pieces(group, *outer) >= group.machine.workers or len(group.main.axes) < 2:
         return None
     steady = (all(block.indices[at].free.isdisjoint(row) for block in group.blocks) for at in range(len(first.indices)))
     return next((at for at, is_steady in enumerate(steady) if is_steady and first.indices[at].free), None)
@@ -95,10 +97,9 @@ def owned_axis(group: Group) -> int | None:
 
 def is_well_divided(group: Group) -> bool:
     """Whether it has enough tasks to keep every worker busy."""
-    threads = group.machine.workers
-    if threads == 1 or owned_axis(group) is not None:
+    if group.machine.workers == 1 or owned_axis(group) is not None:
         return True
-    return math.prod(pieces(group, axis) for axis in parallel_axes(group)) >= (1 if group.scans else 2) * threads
+    return pieces(group, *parallel_axes(group)) >= (1 if group.scans else 2) * group.machine.workers
 
 
 def _is_in_window(axis: Var, nest: Nest) -> bool:

@@ -121,7 +121,7 @@ def _with_packed_reads(loop: StepLoop) -> list[Nest]:
         lanes = _across_time(nest, time)
 
         def packed(read: Load) -> Load | None:
-            offset = index.flatten(read.indices, read.source.shape)
+            offset = index.offset(read)
             if lanes is None or read.source in loop.written or offset.reads or not _runs_along(offset, time, lanes):
                 return None
             others = (axis for axis in nest.layout if axis in read.free and axis is not time)
