@@ -6,12 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from emulator import ON_HARDWARE, TEST_GPU, gpu_under_test
-from processors import PROCESSORS, as_processor, can_run
 
 import adjoin
 from adjoin.compat.errors import AscendWarning
 from adjoin.runtime import host
+from tests.support import ROOT
+from tests.support.emulator import ON_HARDWARE, TEST_GPU, gpu_under_test
+from tests.support.processors import PROCESSORS, as_processor, can_run
 
 
 def pytest_addoption(parser):
@@ -22,6 +23,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     """Not by `use_machine`, which would miss other threads, the runtime's own code and what runs at collection."""
     os.environ.setdefault("ADJOIN_VERIFY", "1")  # after every pass, also in the processes that tests start
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))  # for those too
     if name := config.getoption("processor"):
         if not can_run(name):
             raise pytest.UsageError(f"this machine cannot run the code of --processor {name}")

@@ -39,9 +39,8 @@ def pytest_runtest_protocol(item):
 
 def gpu_works():
     """After a kernel's fault, every later call in the process fails too."""
-    from emulator import gpu_under_test
-
     from adjoin.errors import DeviceError
+    from tests.support.emulator import gpu_under_test
 
     try:
         with gpu_under_test() as gpu, gpu.current():

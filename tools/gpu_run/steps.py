@@ -56,7 +56,7 @@ class Benchmark:
 
 
 def _files(*names):
-    return tuple(f"tests/test_{name}.py" for name in names)
+    return tuple(f"tests/gpu/test_{name}.py" for name in names)
 
 
 STEPS = {

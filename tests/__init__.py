@@ -1,0 +1,1 @@
+"""The tests, by subject. As a package they make pytest put the root of the checkout on the path."""

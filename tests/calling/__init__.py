@@ -1,0 +1,1 @@
+"""`jit`, `compile` and `build`: tracing, arguments and results."""

@@ -1,0 +1,1 @@
+"""The dialects of TVM, AKG and TBE."""

@@ -1,0 +1,122 @@
+"""The first seeds of each kind of random program. `long_run.py` runs more, and cuts failures down."""
+
+import re
+
+import numpy as np
+import pytest
+
+import adjoin
+from adjoin.loops.notes import Note
+from adjoin.runtime import host
+from tests.support.random_checks import (
+    CHECKS,
+    GPU_CHECKS,
+    ON_GPU_ONLY,
+    assert_matches_reference,
+    check_differences,
+    check_schedule,
+    check_twins,
+    check_values,
+    machine_for,
+    program_for,
+    shown,
+)
+from tests.support.random_programs import Program
+
+VALUE_SEEDS, GRADIENT_SEEDS, FAMILY_SEEDS = range(240), range(120), range(30)
+
+
+@pytest.mark.parametrize("seed", VALUE_SEEDS)
+def test_values_match_the_reference(seed):
+    with shown("values", seed) as program:
+        check_values(program, seed)
+
+
+@pytest.mark.parametrize("seed", GRADIENT_SEEDS)
+def test_gradients_match_the_reference(seed):
+    with shown("gradients", seed) as program:
+        check_values(program, seed)
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_gradients_match_finite_differences(seed):
+    with shown("differences", seed) as program:
+        check_differences(program, seed)
+
+
+@pytest.mark.parametrize("seed", FAMILY_SEEDS)
+@pytest.mark.parametrize("kind", [kind for kind in CHECKS if "-" in kind and kind not in GPU_CHECKS])
+def test_scans_and_contractions(kind, seed):
+    with shown(kind, seed) as program:
+        CHECKS[kind](program, seed)
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_hand_schedules_match_the_reference_or_are_refused(seed):
+    with shown("schedules", seed) as program:
+        check_schedule(program, seed)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_dtypes_and_nested_calls_match_plain_numpy(seed):
+    with shown("twins", seed) as twins:
+        check_twins(twins, seed)
+
+
+def test_every_planning_rule_fires():
+    unseen = {rule.value for rule in Note if rule not in ON_GPU_ONLY}
+    cases = [("values", seed) for seed in VALUE_SEEDS] + [("gradients", seed) for seed in GRADIENT_SEEDS]
+    kinds = [kind for kind in CHECKS if kind.endswith(("-values", "-gradients")) and kind not in GPU_CHECKS]
+    cases += [(kind, seed) for seed in FAMILY_SEEDS for kind in kinds]
+    cases.sort(key=lambda case: case[1])
+    while unseen and cases:
+        kind, seed = cases.pop(0)
+        program = program_for(kind, seed)
+        with host.use_machine(machine_for(seed)):
+            text = adjoin.compile(list(program.arrays), program.names["outputs"]).explain()
+        unseen -= {phrase for line in re.findall(r"rules: (.*)", text) for phrase in line.split(", ")}
+    assert not unseen
+
+
+@pytest.mark.parametrize(("formula", "ulps"), [("x * 3 + 1", 1), ("te.exp(x)", 10), ("topi.sum(x * x, 1)", 60)])
+def test_the_comparison_sees_one_slightly_wrong_element(formula, ulps):
+    program = Program(f"x = given('x', (5, 100), 'float32')\noutputs = [{formula}]")
+    [result] = adjoin.compile(list(program.arrays), program.names["outputs"], "reference")(*program.arrays.values())
+    result.flat[3] += ulps * np.spacing(result.flat[3])
+    with pytest.raises(AssertionError, match="wrong in 1 places"):
+        assert_matches_reference(program, [result])
+
+
+@pytest.mark.parametrize(("update", "ulps"), [("h * 0.5 + x", 1), ("h * 0.5 + te.tanh(h * 0.125 + x) * 0.5", 64)])
+def test_the_comparison_stays_tight_at_the_end_of_a_long_scan(update, ulps):
+    program = Program(
+        f"""
+        x = given('x', (65, 10), 'float32')
+        outputs = [adjoin.scan(lambda h, x: ({update}, None), x[0], x)[0]]
+        """
+    )
+    [result] = adjoin.compile(list(program.arrays), program.names["outputs"], "reference")(*program.arrays.values())
+    result[3] += ulps * np.spacing(result[3])
+    with pytest.raises(AssertionError, match="wrong in 1 places"):
+        assert_matches_reference(program, [result])
+
+
+def test_the_comparison_allows_for_rounding_behind_a_tie_that_any_error_would_break():
+    program = Program(
+        """
+        x = given('x', (100,), 'float32')
+        ties = topi.sum(topi.stack([x, x], 0), 0) == 2 * x
+        outputs = [topi.where(topi.min(ties.astype('int32')) > 0, topi.sum(topi.concatenate([x, -x]), 0, True), 0)]
+        """
+    )
+    assert_matches_reference(program, [np.array([1e-5], np.float32)])
+    with pytest.raises(AssertionError, match="wrong in 1 places"):
+        assert_matches_reference(program, [np.array([1e-2], np.float32)])
+
+
+def test_only_a_hand_schedule_may_err_as_much_as_adding_one_by_one():
+    program = Program("x = given('x', (4000,), 'float32')\noutputs = [topi.sum(x * 0 + 0.1, 0, True)]")
+    one_by_one = np.cumsum(np.full(4000, 0.1, np.float32))[-1:]
+    assert_matches_reference(program, [one_by_one], by_hand=True)
+    with pytest.raises(AssertionError, match="wrong in 1 places"):
+        assert_matches_reference(program, [one_by_one])

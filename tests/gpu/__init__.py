@@ -1,0 +1,1 @@
+"""The CUDA target, on the emulator or on a real GPU."""

@@ -1,0 +1,45 @@
+"""The random programs and the catalogue on a GPU: right in both orders of its threads, and accepted by ptxas."""
+
+import re
+
+import pytest
+
+import adjoin
+from tests.support.emulator import assemble, gpu_under_test
+from tests.support.ops_cases import CASES
+from tests.support.ops_oracles import check
+from tests.support.random_checks import GPU_CHECKS, ON_GPU_ONLY, distinct_outputs, gpu_for, program_for, shown
+
+pytestmark = pytest.mark.gpu
+
+SEEDS = range(24)
+ARCHITECTURES = ["sm_80", "sm_90"]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("kind", GPU_CHECKS)
+def test_a_random_program_matches_the_reference(kind, seed):
+    with shown(kind, seed) as program:
+        if ptx := GPU_CHECKS[kind](program, seed):
+            assemble(ptx, ARCHITECTURES[seed % 2])
+
+
+def test_every_rule_for_a_gpu_fires():
+    unseen = {rule.value for rule in ON_GPU_ONLY}
+    for seed in SEEDS:
+        for kind in ("gpu-values", "gpu-contraction-values", "gpu-contraction-gradients"):
+            program = program_for(kind, seed)
+            with gpu_for(seed, False):
+                text = adjoin.compile(list(program.arrays), distinct_outputs(program), "cuda").explain()
+            unseen -= {phrase for line in re.findall(r"rules: (.*)", text) for phrase in line.split(", ")}
+    assert not unseen
+
+
+@pytest.mark.parametrize("number", range(len(CASES)), ids=lambda number: CASES[number].name)
+def test_an_operator_agrees_with_its_oracle(number):
+    case = CASES[number]
+    function = case.jitted(target="cuda")
+    for reverse in (False, True):
+        with gpu_under_test(reverse) as gpu:
+            check(case, function(*case.arrays))
+    assert gpu.assembled(ARCHITECTURES[number % 2])

@@ -1,0 +1,1 @@
+"""`topi` and the catalogue of operators."""

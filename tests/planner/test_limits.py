@@ -1,0 +1,164 @@
+"""Programs at the limits compile, those past them are refused, and no function of the code grows with the graph."""
+
+import functools
+import itertools
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import adjoin
+from adjoin import te, topi
+from adjoin.codegen import outline
+from adjoin.errors import ScheduleError, ShapeError
+from adjoin.ir import graph, limits
+from adjoin.te.schedule.decisions import Decisions
+from tests.support.random_checks import check_values, shown
+
+
+def reduced_over(count):
+    axes = [te.reduce_axis((0, 1)) for _ in range(count)]
+    return te.compute((), lambda: te.sum(te.placeholder((1,))[axes[0]], axis=axes))
+
+
+def summed_at_all(count):
+    axes = [te.reduce_axis((0, 2)) for _ in range(count)]
+    return te.compute((), lambda: te.sum(te.placeholder((count + 1,))[sum(axes)], axis=axes))
+
+
+def long_formula():
+    x = te.placeholder((2,))
+    y = te.compute((2,), lambda i: functools.reduce(lambda v, _: v * v, range(limits.MOST_OPERATIONS), x[i]))
+    adjoin.compile([x], [y])
+
+
+def outer_sum(n):
+    x = te.placeholder((n,))
+    axes = [te.reduce_axis((0, n)) for _ in range(4)]
+    return adjoin.compile([x], [te.compute((), lambda: te.sum(x[axes[0]], axis=axes))])
+
+
+def reshaped(splits, fusions):
+    x = te.placeholder((40,))
+    y = 2 * x
+    s, axis = te.create_schedule(y.op), y.op.axis[0]
+    for at in range(splits):
+        axis, inner = s[y].split(axis, factor=3 if at < 2 else 1)
+        axis = s[y].fuse(axis, inner) if at < fusions else axis
+    return adjoin.build(s, [x, y])
+
+
+def nested(depth):
+    stages = list(itertools.accumulate(range(depth), lambda y, _: y + 1, initial=te.placeholder((40,))))
+    s = te.create_schedule(stages[-1].op)
+    for guest, host in itertools.pairwise(stages[1:]):
+        s[guest].compute_at(s[host], host.op.axis[0])
+    return adjoin.build(s, [stages[0], stages[-1]])
+
+
+@pytest.mark.parametrize(
+    ("kind", "pattern", "program"),
+    [
+        (ShapeError, "'wide' has 65 axes", lambda: te.placeholder((1,) * 65, name="wide")),
+        (ShapeError, "66 axes", lambda: te.gradient(x := te.placeholder((1,) * 33), [x])),
+        (ShapeError, "65 axes", lambda: reduced_over(65)),
+        (ShapeError, "depends on 65 axes", lambda: summed_at_all(2000)),
+        (ShapeError, "'wide' has 2000 axes", lambda: te.compute((2,) * 2000, lambda *i: sum(i), name="wide")),
+        (ShapeError, "1000000000 axes", lambda: te.placeholder(range(10**9))),
+        (ShapeError, "1000000001 axes", lambda: topi.expand_dims(te.placeholder((2,)), 0, 10**9)),
+        (ShapeError, r"at most 2\*\*48", lambda: te.reduce_axis((0, 2**48 + 1))),
+        (ShapeError, "fit in int64", lambda: te.reduce_axis((0, 2**63))),
+        (ShapeError, r"from 0 to 2\*\*48", lambda: te.placeholder((2**48 + 1,))),
+        (ShapeError, "points, but the limit", lambda: outer_sum(2**16)),
+        (ShapeError, "points, but the limit", lambda: outer_sum(te.var("n"))(np.ones(2**16, np.float32))),
+        (ShapeError, "operations, but the limit", long_formula),
+        (ShapeError, "10,000,000 stages", lambda: sum(te.placeholder((10**7,)))),
+        (ShapeError, "10,000,000 stages", lambda: topi.split(te.placeholder((10**7,)), 10**7)),
+        (ShapeError, "10,000,000 stages", lambda: topi.split(te.placeholder((10**7,)), range(1, 10**7))),
+        (ScheduleError, "split 64 times", lambda: reshaped(65, 0)),
+        (ScheduleError, "fused 16 times", lambda: reshaped(17, 17)),
+        (ScheduleError, "more than 128 loops", lambda: nested(129)),
+    ],
+)
+def test_a_program_past_a_limit_is_refused_at_its_line(kind, pattern, program):
+    with pytest.raises(kind, match=pattern) as caught:
+        program()
+    assert caught.value.origin.file == __file__
+
+
+def test_a_graph_of_too_many_stages_is_refused(monkeypatch):
+    monkeypatch.setattr(graph, "MOST_STAGES", 3)
+    x = te.placeholder((2,))
+    adjoin.compile([x], [-x + 1])
+    with pytest.raises(ShapeError, match="the graph has 4 stages"):
+        adjoin.compile([x], [2 * -x + 1])
+
+
+def test_schedules_at_the_limits_run():
+    x, y = np.arange(40, dtype=np.float32), np.empty(40, np.float32)
+    reshaped(limits.MOST_SPLITS, limits.MOST_FUSIONS)(x, y)
+    assert_array_equal(y, 2 * x)
+    nested(limits.MOST_NESTED)(x, y)
+    assert_array_equal(y, x + limits.MOST_NESTED)
+
+
+def test_a_tensor_of_32_axes_is_transposed_and_reduced(rng, run):
+    x = rng.standard_normal((2, 1, 1, 1) * 8)
+    assert_allclose(run(lambda x: topi.sum(x.T, axis=(3, 4, 7)), x), x.T.sum(axis=(3, 4, 7)))
+
+
+def test_scheduling_many_stages_copies_the_graph_only_twice(monkeypatch):
+    calls, copies = [], Decisions._copies
+    monkeypatch.setattr(Decisions, "_copies", lambda *args: calls.append(args) or copies(*args))
+    stages = list(itertools.accumulate(range(10), lambda y, _: y + 1, initial=te.placeholder((40,))))
+    s = te.create_schedule(stages[-1].op)
+    for source, y in itertools.pairwise(stages):
+        s.cache_read(source, "local", [y])
+        s[y].split(y.op.axis[0], factor=8)
+    adjoin.lower(s, [stages[0], stages[-1]])
+    assert len(calls) == 2
+
+
+def longest_function(function, x):
+    return max(text.count("\n") for text in adjoin.jit(function).source(x).split("define "))
+
+
+def test_no_function_grows_with_the_number_of_stages(monkeypatch):
+    monkeypatch.setattr(outline, "_MOST_UNCUT", 16)
+    monkeypatch.setattr(outline, "_MOST_BLOCKS", 16)
+    x = np.ones((3, 16), np.float32)
+    few, many = (longest_function(lambda x, n=n: [x * (at + 2) for at in range(n)], x) for n in (48, 192))
+    assert many <= few
+
+
+def test_a_concatenation_of_many_symbolic_sizes_finds_each_place():
+    parts = [np.arange(n % 5, dtype=np.float32) + 10 * n for n in range(10)]
+    inputs = [te.placeholder((te.var("n"),)) for _ in parts]
+    assert_array_equal(adjoin.compile(inputs, [topi.concatenate(inputs)])(*parts)[0], np.concatenate(parts))
+
+
+def test_a_temporary_that_a_fused_loop_fills_is_no_larger_than_its_tensor():
+    x = te.placeholder((2, te.var("m"), te.var("n")))
+    doubled = 2 * x
+    y = doubled + 1
+    s = te.create_schedule(y.op)
+    s[doubled].compute_at(s[y], y.op.axis[0])
+    s[doubled].split(s[doubled].fuse(*doubled.op.axis[1:]), factor=3)
+    assert "[1, m, n]" in adjoin.lower(s, [x, y])
+
+
+def test_a_long_chain_is_cut_into_several_loops():
+    chain = adjoin.jit(lambda x: functools.reduce(lambda y, _: topi.tanh(y) + 1, range(300), x))
+    x = np.zeros(16, np.float32)
+    assert chain.source(x).count("store ") > adjoin.jit(lambda x: topi.tanh(x) + 1).source(x).count("store ")
+    assert_allclose(chain(x), functools.reduce(lambda y, _: np.tanh(y) + 1, range(300), x), rtol=1e-6)
+
+
+@pytest.mark.parametrize("seed", [0, 2])
+@pytest.mark.parametrize("kind", ["gradients", "scan-gradients", "contraction-gradients"])
+def test_code_that_is_cut_at_every_chance_gives_the_same_values(kind, seed, monkeypatch, tmp_path):
+    monkeypatch.setenv("ADJOIN_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(outline, "_MOST_UNCUT", 1)
+    monkeypatch.setattr(outline, "_MOST_BLOCKS", 1)
+    with shown(kind, seed) as program:
+        check_values(program, seed)

@@ -1,0 +1,89 @@
+"""Vector loads and stores of every form give the right elements, and touch no others."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import adjoin
+from adjoin import te, topi
+from adjoin.runtime import host
+from tests.support.fences import fenced
+
+# Each works on an axis and on an array of positions alike.
+PATTERNS = {
+    "repeat": lambda i: i // 2,
+    "late repeat": lambda i: (i + 3) // 4 - 1,
+    "swap": lambda i: i // 2 * 4 + 1 - i,
+    "skip": lambda i: i + i // 2,
+    "stride": lambda i: 3 * i - 2,
+    "backward": lambda i: 20 - i // 2,
+}
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "float64"])
+@pytest.mark.parametrize("name", PATTERNS)
+@pytest.mark.parametrize(("length", "count"), [(7, 13), (50, 99), (120, 70)])
+def test_a_read_in_a_pattern_stays_inside_its_array(name, length, count, dtype, symbolic):
+    def picked(x, like):
+        def element(i):
+            at = PATTERNS[name](i)
+            return te.if_then_else(te.all(at >= 0, at < x.shape[0]), x[at], 0)
+
+        return te.compute(like.shape, element)
+
+    x, at = np.arange(1, length + 1).astype(dtype), PATTERNS[name](np.arange(count))
+    want = np.where((at >= 0) & (at < length), x[at.clip(0, length - 1)], 0)
+    function = adjoin.jit(picked, dynamic=symbolic or None)
+    for at_end in (False, True):
+        np.testing.assert_array_equal(function(fenced(x, at_end), np.zeros(count)), want)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16", "bool"])
+@pytest.mark.parametrize("shape", [(16, 64), (37, 53)])
+def test_narrow_elements_are_transposed(shape, dtype, symbolic, rng):
+    x = fenced(rng.integers(0, 3 if dtype == "bool" else 100, shape).astype(dtype), at_end=True)
+    np.testing.assert_array_equal(adjoin.jit(topi.transpose, dynamic=symbolic or None)(x), x.T)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("rows", "length"), [(33, 5), (1000, 10), (4099, 21)])
+def test_turned_rows_come_back_in_their_places(rows, length, dtype, rng):
+    def both(x, scale, head):
+        y = topi.softmax(x * scale)
+        return y, *te.gradient(y, [x, scale], head)
+
+    x, scale, head = (rng.standard_normal(s).astype(dtype) for s in ((rows, length), (length,), (rows, length)))
+    y = np.exp(x.astype(np.float64) * scale)
+    y /= y.sum(1, keepdims=True)
+    inner = y * (head - (head * y).sum(1, keepdims=True))
+    function = adjoin.jit(both)
+    for at_end in (False, True):
+        results = function(*(fenced(array, at_end) for array in (x, scale, head)))
+        for got, want in zip(results, (y, inner * scale, (inner * x).sum(0)), strict=True):
+            np.testing.assert_allclose(got, want, rtol=0, atol=30 * np.finfo(dtype).eps * abs(want).max())
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("length", [136, 144, 152, 153])
+def test_streamed_rows_are_written_to_their_ends(length, dtype, symbolic, rng):
+    x, row = (rng.integers(0, 100, shape).astype(dtype) for shape in [(5, length), length])
+    with host.use_machine(replace(host.current_machine(), streaming_bytes=1)):
+        np.testing.assert_array_equal(adjoin.jit(lambda x, row: x + row, dynamic=symbolic or None)(x, row), x + row)
+
+
+def test_a_zero_adjoint_stays_zero_in_a_fused_sum(rng):
+    x, head = rng.integers(1, 9, (2, 70, 40)).astype(np.float32)
+    want = np.delete(x * head, [3, 5], axis=0).sum(0)
+    x[3], x[5], head[3], head[5] = np.inf, np.nan, 0, 0
+    gradient = adjoin.jit(lambda x, w, head: te.gradient(x * w, [w], head)[0])
+    np.testing.assert_array_equal(gradient(x, x[0], head), want)
+
+
+@pytest.mark.parametrize("kind", ["sum", "max", "argmax"])
+@pytest.mark.parametrize("shape", [(1300, 7, 10), (9, 3, 37), (2**21, 2, 9)])
+def test_a_reduction_over_short_runs_on_either_side_of_its_results(shape, kind, rng):
+    x = rng.integers(0, 2 if shape[0] > 10_000 else 1000, shape, np.int16).astype(np.float32)
+    want = getattr(np, kind)(x.transpose(1, 0, 2).reshape(shape[1], -1).astype(np.float64), 1)
+    got = adjoin.jit(lambda x: getattr(topi, kind)(x, (0, 2)))(fenced(x, at_end=True))
+    np.testing.assert_array_equal(got, want)

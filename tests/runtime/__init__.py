@@ -1,0 +1,1 @@
+"""Native code in a process: its cache, its threads and its memory."""

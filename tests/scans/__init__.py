@@ -1,0 +1,1 @@
+"""Scans: their values, their gradients and their plans."""

@@ -1,0 +1,133 @@
+"""Makes a module of GPU kernels into one for the host. Only what is the GPU's own is rewritten."""
+
+import itertools
+import re
+from dataclasses import dataclass
+
+import llvmlite.binding as llvm
+
+from tests.support.emulator.errors import KernelError
+
+MOST_SHARED_BYTES = 48 << 10  # that a kernel can declare
+
+# Each of these names a symbol of threads.ll or accesses.ll.
+REGISTERS = {"tid": "thread", "ntid": "threads", "ctaid": "block", "nctaid": "blocks"}
+IMPORTS = (*REGISTERS.values(), "barrier", "shuffle", "read", "write")
+_DECLARATIONS = """
+declare void @emulator.barrier(i32)
+declare i32 @emulator.shuffle(i32, i32, i32, i32, i32)
+declare void @emulator.read(i64, i32, i32)
+declare void @emulator.write(i64, i32, i32)
+""" + "".join(f"@emulator.{name} = external global i32\n" for name in REGISTERS.values())
+
+# These match LLVM's own printing of the module, whatever spelling it was given.
+_REGISTER = re.compile(r"(?:tail )?call [^@\n]*@llvm\.nvvm\.read\.ptx\.sreg\.(n?tid|n?ctaid)\.x\(\).*")
+_BARRIER = re.compile(r"@llvm\.nvvm\.(?:barrier0\(\)|barrier\.cta\.sync\.aligned\.all\(i32 0\))")
+_SHUFFLE = re.compile(r"@llvm\.nvvm\.shfl\.sync\.bfly\.i32\(")
+_ACCESS = re.compile(r"^  (?:%\S+ = )?(load|store|atomicrmw|cmpxchg) (.*), align (\d+).*$", re.MULTILINE)
+_POINTER = re.compile(r"ptr(?: addrspace\(\d\))? (?:[%@][^\s,]+|(?:getelementptr|addrspacecast) [^(]*\(.*\))")
+_SHIFTS = {"i1": 0, "i8": 0, "i16": 1, "half": 1, "bfloat": 1, "i32": 2, "float": 2, "i64": 3, "double": 3, "ptr": 3}
+_TYPE = re.compile(rf"(?:<(\d+) x )?\b({'|'.join(_SHIFTS)})\b")
+_FUNCTION = re.compile(r"^define (.*?)@([\w.]+)\((.*)\)(.*)\{\n((?:.*\n)*?)\}", re.MULTILINE)
+_SHARED = re.compile(r"^@(\S+) = .*addrspace\(3\) global .*?(?:, align (\d+))?$", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    parameters: tuple[str, ...]  # "ptr" or "i64"
+    cooperates: bool  # whether it has a barrier or a shuffle
+    shared: tuple[str, ...]
+    most_threads: int
+
+
+@dataclass(frozen=True)
+class Translation:
+    llvm_ir: str  # with a function `NAME.entry(ptr arguments)` for each kernel
+    kernels: dict[str, Kernel]
+    shared: dict[str, tuple[int, int]]  # the bytes and the alignment of each
+
+
+def translate(llvm_ir):
+    with llvm.create_context() as context, llvm.parse_assembly(llvm_ir, context) as module:
+        module.verify()
+        text = str(module)
+        layout = llvm.create_target_data("e-i64:64")
+        variables = {variable.name: variable.global_value_type for variable in module.global_variables}
+        alignments = {name: int(alignment or 0) for name, alignment in _SHARED.findall(text)}
+        types = {name: str(variables[name]) for name in alignments}
+        shared = {
+            name: (layout.get_abi_size(variables[name]), alignment or layout.get_abi_alignment(variables[name]))
+            for name, alignment in alignments.items()
+        }
+    kernels = _kernels(text, shared)
+    text = re.sub(r"^(target .*|declare .*@llvm\.nvvm\..*)$", "", text, flags=re.MULTILINE)
+    text = _SHARED.sub(lambda found: f"@{found[1]} = external addrspace(3) global {types[found[1]]}", text)
+    text = _FUNCTION.sub(lambda found: _with_accesses_checked(found[0]), text)
+    text = _with_intrinsics_bound(text).replace("ptx_kernel ", "")
+    if unknown := sorted(set(re.findall(r"@(llvm\.nvvm\.[\w.]+)", text))):
+        raise KernelError(f"the emulator does not know {', '.join(unknown)}")
+    return Translation(text + _DECLARATIONS + "".join(map(_entry, kernels.values())), kernels, shared)
+
+
+def _kernels(text, shared):
+    functions = {}
+    for found in _FUNCTION.finditer(text):
+        functions[found[2]] = found[1], found[3], found[4], set(re.findall(r"@([\w.]+)", found[5]))
+    attributes = dict(re.findall(r"^attributes (#\d+) = (.*)$", text, re.MULTILINE))
+    kernels = {}
+    for name, (prefix, parameters, suffix, _) in functions.items():
+        if "ptx_kernel" not in prefix:
+            continue
+        reached, pending = set(), [name]
+        while pending:
+            new = functions[pending.pop()][3] - reached
+            reached |= new
+            pending += new & functions.keys()
+        types = tuple(parameter.split()[0] for parameter in re.sub(r"\(.*?\)", "", parameters).split(",") if parameter)
+        if not {"ptr", "i64"}.issuperset(types):
+            raise KernelError(f"{name} takes {types}, but is passed only pointers and int64")
+        used = tuple(sorted(reached & shared.keys()))
+        if (nbytes := sum(shared[variable][0] for variable in used)) > MOST_SHARED_BYTES:
+            raise KernelError(f"{name} has {nbytes} bytes of shared memory, but may have {MOST_SHARED_BYTES}")
+        limit = re.search(r'"nvvm\.maxntid"="(\d+)', "".join(attributes[n] for n in re.findall(r"#\d+", suffix)))
+        cooperates = any(symbol.startswith(("llvm.nvvm.barrier", "llvm.nvvm.shfl")) for symbol in reached)
+        kernels[name] = Kernel(name, types, cooperates, used, int(limit[1]) if limit else 1024)
+    return kernels
+
+
+def _with_accesses_checked(function):
+    """Each access is announced to accesses.ll, except to a variable of the thread's own. An atomic counts as a read."""
+    variables, serials = set(re.findall(r"(%\S+) = alloca ", function)), itertools.count()
+
+    def checked(access):
+        instruction, operands, alignment = access.groups()
+        pointer = _POINTER.findall(operands)[-1 if instruction in ("load", "store") else 0]
+        if pointer.removeprefix("ptr ") in variables:
+            return access[0]
+        typed = operands if instruction in ("load", "store") else operands.partition(pointer)[2]
+        count, element = _TYPE.search(typed).groups()
+        elements = int(count or 1) << 2 | _SHIFTS[element]
+        check = "write" if instruction == "store" and not operands.startswith("atomic") else "read"
+        address = f"%emulator.address{next(serials)}"
+        return (
+            f"  {address} = ptrtoint {pointer} to i64\n"
+            f"  call void @emulator.{check}(i64 {address}, i32 {alignment}, i32 {elements})\n{access[0]}"
+        )
+
+    return _ACCESS.sub(checked, function)
+
+
+def _with_intrinsics_bound(text):
+    sites = itertools.count(1)
+    text = _REGISTER.sub(lambda found: f"load i32, ptr @emulator.{REGISTERS[found[1]]}", text)
+    text = _BARRIER.sub(lambda _: f"@emulator.barrier(i32 {next(sites)})", text)
+    return _SHUFFLE.sub(lambda _: f"@emulator.shuffle(i32 {next(sites)}, ", text)
+
+
+def _entry(kernel):
+    lines = [f"define void @{kernel.name}.entry(ptr %arguments) nounwind {{"]
+    for at, kind in enumerate(kernel.parameters):
+        lines += [f"%at{at} = getelementptr i64, ptr %arguments, i64 {at}", f"%value{at} = load {kind}, ptr %at{at}"]
+    values = ", ".join(f"{kind} %value{at}" for at, kind in enumerate(kernel.parameters))
+    return "\n".join([*lines, f"call void @{kernel.name}({values})", "ret void", "}\n"])
