@@ -2,9 +2,8 @@
 
 import math
 
-from cases import EPSILON, GROUPS
-
 from adjoin import te, topi
+from benchmarks.models.cases import EPSILON, GROUPS
 
 
 def standardized(x, axis):

@@ -1,8 +1,9 @@
 """Each workload as a skilled JAX user writes it."""
 
 import jax.numpy as jnp
-from cases import EPSILON, GROUPS
 from jax import lax, nn
+
+from benchmarks.models.cases import EPSILON, GROUPS
 
 
 def standardized(x, axis):

@@ -1,8 +1,9 @@
 """Each workload as a skilled PyTorch user writes it. In float64 these are also the right answers."""
 
 import torch
-from cases import EPSILON, GROUPS
 from torch.nn import functional
+
+from benchmarks.models.cases import EPSILON, GROUPS
 
 CELLS = {}  # torch.compile takes each workload whole
 

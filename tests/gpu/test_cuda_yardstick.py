@@ -4,20 +4,16 @@ import functools
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import adjoin
 from adjoin import te
+from benchmarks.gpu import sizes
+from benchmarks.yardstick import with_adjoin
+from benchmarks.yardstick.cases import BY_NAME
 from tests.support.emulator import idle
-
-BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
-sys.path[:0] = [str(BENCHMARKS), str(BENCHMARKS / "yardstick")]
-import sizes  # noqa: E402
-import with_adjoin  # noqa: E402
-from cases import BY_NAME  # noqa: E402
 
 RECURRENT = [name for name, case in BY_NAME.items() if case.group == "recurrent"]
 TOLERANCE = 1e-5  # of the largest element of each result
@@ -88,7 +84,7 @@ def test_a_longer_sequence_takes_no_more_launches(name, rng):
 
 def test_the_benchmark_checks_and_times_in_a_rehearsal_and_skips_what_its_journal_has(tmp_path):
     options = ["--device", "cpu", "--sizes", "small", "--threads", "1", "--with", "xla", "adjoin"]
-    command = [sys.executable, BENCHMARKS / "gpu.py", "prelu", *options, "--journal", tmp_path / "journal"]
+    command = [sys.executable, "-m", "benchmarks.gpu.run", "prelu", *options, "--journal", tmp_path / "journal"]
     for name in "first", "second":
         subprocess.run([*command, "--json", tmp_path / name], check=True, timeout=400)
     rows = json.loads((tmp_path / "first").read_text())["small sizes, on 1 of the CPU's cores"]["prelu"]

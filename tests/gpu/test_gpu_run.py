@@ -5,14 +5,12 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
-sys.path[:0] = [str(ROOT / "tools" / "gpu_run"), str(ROOT / "benchmarks")]
-import journal  # noqa: E402
-import packages  # noqa: E402
+from benchmarks.harness import journal
+from tests.support import ROOT
+from tools.gpu_run import packages
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the CUDA target needs Linux")
 
@@ -57,9 +55,13 @@ def tree_with(tests, root):
     packages.pack(packed, root / "build" / packages.archive_for("{}.{}".format(*sys.version_info)).name)
 
 
+def bare():
+    """An environment in which only tools/on-gpu can say where its tree is."""
+    return os.environ | {"PYTHON": sys.executable, "PYTHONPATH": ""}
+
+
 def on_gpu(root, *options):
-    env = os.environ | {"PYTHON": sys.executable}
-    return subprocess.run(["tools/on-gpu", *options], cwd=root, env=env, capture_output=True, text=True, timeout=400)
+    return subprocess.run(["tools/on-gpu", *options], cwd=root, env=bare(), capture_output=True, text=True, timeout=400)
 
 
 def outcomes(path):
@@ -94,7 +96,7 @@ def runner():
     tree_with({"a": "pass", "b": stop + helpers}, tmp_path)
     options = ["other-tests", "--rehearse", "--out", "out"]
     command = ["sh", "-c", 'echo $$ > runner; exec tools/on-gpu "$@"', "sh", *options]
-    stopped = subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHON": sys.executable}, timeout=200)
+    stopped = subprocess.run(command, cwd=tmp_path, env=bare(), timeout=200)
     assert stopped.returncode == 1 and outcomes(tmp_path / "out/results.jsonl") == ["passed"]
     assert on_gpu(tmp_path, *options, "--resume", "out/results.jsonl").returncode == 0
     assert (tmp_path / "ran").read_text() == "abb"

@@ -5,8 +5,9 @@ A test that crashes or spoils the GPU's context takes only its own process with 
 
 import os
 
-import journal
 import pytest
+
+from benchmarks.harness import journal
 
 
 def pytest_addoption(parser):

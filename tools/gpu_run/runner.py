@@ -16,13 +16,11 @@ import tempfile
 import time
 from pathlib import Path
 
-import packages
-from packages import ROOT
-from steps import STEPS
-
-sys.path[:0] = [str(ROOT / "benchmarks"), str(ROOT / "benchmarks" / "yardstick")]
-import journal  # noqa: E402
-import run as yardstick  # noqa: E402
+from benchmarks.harness import journal
+from benchmarks.yardstick import run as yardstick
+from tools.gpu_run import packages
+from tools.gpu_run.packages import ROOT
+from tools.gpu_run.steps import STEPS
 
 MACHINE = """
 from importlib.metadata import distributions
@@ -39,7 +37,7 @@ class Run:
     def __init__(self, out, rehearse, scratch):
         self.journal, self.log, self.report = (out / name for name in ("results.jsonl", "log.txt", "report.txt"))
         self.rehearse, self._scratch = rehearse, scratch
-        folders = [ROOT / "src", scratch / "packages", ROOT / "benchmarks", Path(__file__).resolve().parent]
+        folders = [ROOT / "src", scratch / "packages"]  # tools/on-gpu has put the root on the path
         inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
         self._settings = {
             "PYTHONPATH": os.pathsep.join([*map(str, folders), *filter(None, inherited)]),

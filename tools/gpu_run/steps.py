@@ -19,7 +19,7 @@ class Tests:
     good_codes: tuple[int, ...] = (0, 1, 5)  # the journal has the failures, and 5 says that no test was left
 
     def command(self, run, seconds):
-        plugins = ["-p", "xdist.plugin", "-p", "journaled_tests", "-p", "no:cacheprovider"]
+        plugins = ["-p", "xdist.plugin", "-p", "tools.gpu_run.journaled_tests", "-p", "no:cacheprovider"]
         journals = [f"--journal={run.journal}", f"--earlier={run.snapshot()}"]
         processes = [f"--numprocesses={1 if run.rehearse else min(CORES, 16)}", "--max-worker-restart=1000"]
         options = ["--quiet", "--tb=short", "--continue-on-collection-errors", *(["--sample"] if run.rehearse else [])]
@@ -49,7 +49,7 @@ class Benchmark:
             options += ["--device", "cpu", "--sizes", "small"]
         workloads = self.workloads[:1] if run.rehearse else self.workloads
         limits = [f"--seconds={min(seconds - 10, BENCHMARK_SECONDS)}", f"--journal={run.journal}"]
-        return [sys.executable, "benchmarks/gpu.py", *workloads, *limits, *options]
+        return [sys.executable, "-m", "benchmarks.gpu.run", *workloads, *limits, *options]
 
     def settings(self, run):
         return {}

@@ -1,29 +1,27 @@
 """How the yardstick's workloads scale: with symbolic shapes, in memory, with their size, and at start-up.
 
-    python benchmarks/scaling.py [WORKLOAD ...] [--only TABLE ...] [--rounds N] [--base-mib MIB]
+    python -m benchmarks.scaling.workloads [WORKLOAD ...] [--only TABLE ...] [--rounds N] [--base-mib MIB]
 
 Each figure comes from a process of its own, and is the least over the rounds. The memory table needs torch.
 """
 
 import argparse
 import importlib
-import multiprocessing
 import os
 import resource
 import statistics
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-sys.path.insert(0, str(Path(__file__).parent / "yardstick"))
-from cases import BY_NAME, CASES
-from contenders import eager
-from run import aligned
+from benchmarks.harness.processes import in_new_process
+from benchmarks.yardstick.cases import BY_NAME, CASES
+from benchmarks.yardstick.contenders import eager
+from benchmarks.yardstick.run import aligned
 
 GROUPS = ("streaming", "recurrent")
 MIB = 2**20
@@ -34,9 +32,8 @@ MIB = 2**20
 
 def fused(case, inputs, head, dynamic=None):
     """A call that gives the output and its gradients, as the yardstick's does."""
-    import with_adjoin
-
     import adjoin
+    from benchmarks.yardstick import with_adjoin
 
     @adjoin.jit(dynamic=dynamic)
     def step(head, *args):
@@ -51,9 +48,8 @@ def save_arguments(name, folder, rows=None):
 
     With `rows`, the first input, and any other of its length, is repeated or cut to that length.
     """
-    import with_adjoin
-
     import adjoin
+    from benchmarks.yardstick import with_adjoin
 
     case, rng = BY_NAME[name], np.random.default_rng(0)
     inputs = case.make(rng)
@@ -114,11 +110,6 @@ def peak_bytes(name, folder, contender):
 # The tables. This process holds no arrays, since a child inherits its parent's peak of memory.
 
 
-def isolated(function, *args):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(function, *args).result()
-
-
 @dataclass(frozen=True)
 class Workload:
     name: str
@@ -128,10 +119,10 @@ class Workload:
 
     def save(self, rows=None, part=""):
         (self.folder / part).mkdir(exist_ok=True)
-        return isolated(save_arguments, self.name, self.folder / part, rows)
+        return in_new_process(save_arguments, self.name, self.folder / part, rows)
 
     def least(self, measure, *args):
-        return min(isolated(measure, self.name, self.folder, *args) for _ in range(self.rounds))
+        return min(in_new_process(measure, self.name, self.folder, *args) for _ in range(self.rounds))
 
 
 def symbolic(workload):
@@ -165,7 +156,7 @@ def startup(workload):
     """The first call in a new process, with a cold and a warm disk cache"""
     workload.save()
     cache = tempfile.mkdtemp(dir=workload.folder)
-    isolated(first_call_seconds, workload.name, workload.folder, cache)
+    in_new_process(first_call_seconds, workload.name, workload.folder, cache)
     cold, warm = (workload.least(first_call_seconds, folder) for folder in (None, cache))
     return {"cold, ms": 1e3 * cold, "warm, ms": 1e3 * warm, "ratio": warm / cold}
 
@@ -200,7 +191,7 @@ def main():
         for table in args.only:
             show(TABLES[table], workloads)
         if "startup" in args.only:
-            least = min(isolated(import_seconds) for _ in range(args.rounds))
+            least = min(in_new_process(import_seconds) for _ in range(args.rounds))
             print(f"\nimport adjoin, beyond NumPy: {1e3 * least:.0f} ms")
 
 

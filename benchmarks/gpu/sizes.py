@@ -1,13 +1,9 @@
 """The inputs of the yardstick's workloads at other sizes: small and awkward for tests, and large for a GPU."""
 
-import sys
-from pathlib import Path
-
 import numpy as np
 
-sys.path.insert(0, str(Path(__file__).parent / "yardstick"))
-import cases
-from cases import boxes, normal, one_hot, uniform, weight
+from benchmarks.yardstick import cases
+from benchmarks.yardstick.cases import boxes, normal, one_hot, uniform, weight
 
 
 def normals(rng, *shapes):

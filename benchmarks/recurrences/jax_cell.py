@@ -1,27 +1,23 @@
 """The yardstick's lstm_peephole with its gradient under `jax.jit`: as an Adjoin function, and as `lax.scan`.
 
-    python benchmarks/jax_cell.py
+    python -m benchmarks.recurrences.jax_cell
 
 Needs jax. Each contender runs in a process of its own, with an empty cache, so that neither's idle threads slow the
 other. A ratio above 1 means faster than `lax.scan`.
 """
 
-import importlib
-import multiprocessing
 import os
 import statistics
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 import jax
 import numpy as np
 
 import adjoin
-
-sys.path.insert(0, str(Path(__file__).parent / "yardstick"))
+from benchmarks.harness.processes import in_new_process
+from benchmarks.yardstick import cases, with_adjoin, with_jax
 
 CASE = "lstm_peephole"
 SECONDS = 2
@@ -30,10 +26,7 @@ TOLERANCE = 1e-4  # ‖ours − XLA's‖ / ‖XLA's‖, for the output and for e
 
 def measure(contender):
     """The time of the first call, the median time of the later ones, and the output with its gradients."""
-    if contender == "adjoin":
-        cell = adjoin.jit(getattr(importlib.import_module("with_adjoin"), CASE))
-    else:
-        cell = getattr(importlib.import_module("with_jax"), CASE)
+    cell = adjoin.jit(getattr(with_adjoin, CASE)) if contender == "adjoin" else getattr(with_jax, CASE)
 
     @jax.jit
     def step(head, *inputs):
@@ -41,8 +34,8 @@ def measure(contender):
         return [output, *pull_back(head)]
 
     rng = np.random.default_rng(0)
-    inputs = importlib.import_module("cases").BY_NAME[CASE].make(rng)
-    shape = jax.eval_shape(getattr(importlib.import_module("with_jax"), CASE), *inputs).shape
+    inputs = cases.BY_NAME[CASE].make(rng)
+    shape = jax.eval_shape(getattr(with_jax, CASE), *inputs).shape
     args = jax.device_put([rng.standard_normal(shape, dtype=np.float32), *inputs])
 
     def timed():
@@ -59,8 +52,7 @@ def measure(contender):
 def in_own_process(contender):
     with tempfile.TemporaryDirectory() as folder:
         os.environ["ADJOIN_CACHE_DIR"] = folder
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
-            return executor.submit(measure, contender).result()
+        return in_new_process(measure, contender)
 
 
 def main():

@@ -1,23 +1,20 @@
 """A whole training step of the LLTM example, optimiser included, beside its twin in eager PyTorch.
 
-    python benchmarks/training.py [WORKLOAD ...] [--seconds S]
+    python -m benchmarks.recurrences.training [WORKLOAD ...] [--seconds S]
 
 Each contender runs in a process of its own, and the losses are compared. A ratio above 1 means faster than PyTorch.
 """
 
 import argparse
 import math
-import multiprocessing
 import statistics
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 import torch
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
-import torch_lltm
+from benchmarks.harness.processes import in_new_process
+from examples import torch_lltm
 
 # name: (steps, batch, features, hidden)
 WORKLOADS = {"digits": (8, torch_lltm.BATCH, 8, torch_lltm.HIDDEN), "long": (100, 16, 32, 128)}
@@ -41,11 +38,6 @@ def measure(cell, workload, seconds):
     return losses, statistics.median(times)
 
 
-def in_new_process(*args):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(measure, *args).result()
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"any of {', '.join(WORKLOADS)}")
@@ -55,7 +47,9 @@ def main():
         parser.error(f"no such workload: {', '.join(sorted(unknown))}")
     print(f"{'workload':10}{'Adjoin (ms)':>13}{'eager (ms)':>13}{'ratio':>8}")
     for workload in options.workloads or WORKLOADS:
-        (got, ours), (want, theirs) = (in_new_process(c, workload, options.seconds) for c in ("lltm", "eager_lltm"))
+        (got, ours), (want, theirs) = (
+            in_new_process(measure, c, workload, options.seconds) for c in ("lltm", "eager_lltm")
+        )
         if not all(math.isclose(a, b, rel_tol=1e-4) for a, b in zip(got, want, strict=True)):
             sys.exit(f"{workload}: the losses differ: {got} and {want}")
         print(f"{workload:10}{ours * 1e3:13.3f}{theirs * 1e3:13.3f}{theirs / ours:8.2f}")

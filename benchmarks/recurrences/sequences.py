@@ -1,6 +1,6 @@
 """Recurrences beyond the yardstick's, each beside the same model in JAX.
 
-    python benchmarks/sequences.py [WORKLOAD ...] [--small]
+    python -m benchmarks.recurrences.sequences [WORKLOAD ...] [--small]
 
 Needs jax, whose models are in `sequences_jax.py`. Each contender runs in a process of its own, with an empty cache,
 and its answers are checked against XLA's. A ratio above 1 means faster than XLA. Memory is what a call needs beyond
@@ -10,7 +10,6 @@ its inputs and outputs: as planned, and as the first call raised the process's p
 import argparse
 import functools
 import math
-import multiprocessing
 import os
 import re
 import resource
@@ -19,7 +18,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,6 +25,7 @@ import numpy as np
 
 import adjoin
 from adjoin import te, topi
+from benchmarks.harness.processes import in_new_process
 
 TOLERANCE = 1e-4  # ‖ours − XLA's‖ / ‖XLA's‖, for the output and for each gradient
 
@@ -216,7 +215,8 @@ def ours(model, grads, arrays):
 
 def xla(name, grads, arrays):
     import jax
-    import sequences_jax
+
+    from benchmarks.recurrences import sequences_jax
 
     function = jax.jit(sequences_jax.with_gradients(getattr(sequences_jax, name), grads))
     arrays = jax.block_until_ready(jax.device_put(arrays))
@@ -266,11 +266,6 @@ def measure(name, contender, small, folder):
         call()
         times.append(time.perf_counter() - start)
     return Figures(statistics.median(times), first_call, planned(), max(peak, 0))
-
-
-def in_new_process(function, *args):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *args).result()
 
 
 def main():

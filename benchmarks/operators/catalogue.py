@@ -1,6 +1,6 @@
 """Each operator of adjoin.ops that PyTorch has, on about four million elements, beside eager PyTorch.
 
-    python benchmarks/operators.py [WORKLOAD ...] [--dtype DTYPE] [--rounds N] [--explain]
+    python -m benchmarks.operators.catalogue [WORKLOAD ...] [--dtype DTYPE] [--rounds N] [--explain]
 
 Every answer is checked against PyTorch in float64. A ratio above 1 means faster than PyTorch. Each contender runs in a
 process of its own, and they take turns. Page faults can cost PyTorch more than its arithmetic, so it also runs with a
@@ -11,7 +11,6 @@ results of the forward pass which the operator is not given.
 import argparse
 import contextlib
 import functools
-import multiprocessing
 import os
 import statistics
 import sys
@@ -19,18 +18,15 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 
 from adjoin import ops
 from adjoin.errors import RecompileWarning
-
-sys.path.insert(0, str(Path(__file__).parent / "yardstick"))
-from run import KEEP_HEAP, aligned
+from benchmarks.harness.processes import new_process
+from benchmarks.yardstick.run import KEEP_HEAP, aligned
 
 TOLERANCES = {"float32": 1e-4, "float16": 1e-3}  # ‖got − right‖ / ‖right‖, for each result
 ROWS, IMAGE = (4096, 1024), (16, 64, 64, 64)
@@ -327,7 +323,7 @@ def check(name, dtype, found, wanted):
 def process(**settings):
     before = dict(os.environ)
     os.environ.update(settings)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    with new_process() as pool:
         pool.submit(os.getpid).result()  # starts it, while the settings are in place
         os.environ.clear()
         os.environ.update(before)

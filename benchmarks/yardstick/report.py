@@ -1,7 +1,7 @@
 """A run of the yardstick as a table and a chart, with each workload's share of what this machine can do.
 
-    python benchmarks/yardstick/run.py --json run.json
-    python benchmarks/report.py run.json [--chart docs/speed.svg]
+    python -m benchmarks.yardstick.run --json run.json
+    python -m benchmarks.yardstick.report run.json [--chart docs/speed.svg]
 
 The peak is that of a loop of independent fused multiply-adds on every thread. The bandwidth is the best at which NumPy
 on every thread, or Adjoin, adds two arrays of the streaming workloads' size into a third. A workload's least traffic is
@@ -14,7 +14,6 @@ import importlib
 import json
 import math
 import statistics
-import sys
 import timeit
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -23,9 +22,7 @@ import numpy as np
 
 import adjoin
 from adjoin.runtime import host, native
-
-sys.path.insert(0, str(Path(__file__).parent / "yardstick"))
-cases, with_adjoin, run = map(importlib.import_module, ("cases", "with_adjoin", "run"))
+from benchmarks.yardstick import cases, run, with_adjoin
 
 CHAINS, TURNS = 12, 5_000_000  # enough chains to hide the latency, and few enough for 16 registers
 ELEMENTS = 4 << 20

@@ -1,6 +1,6 @@
 """How the time to trace and compile grows with the graph, from a usual size to ten times that.
 
-    python benchmarks/compiling.py [GRAPH ...] [--target cpu|cuda] [--factor N]
+    python -m benchmarks.scaling.compiling [GRAPH ...] [--target cpu|cuda] [--factor N]
 
 The times are of the processor, and no cache is used. For the GPU they end at the PTX, which needs no GPU.
 """

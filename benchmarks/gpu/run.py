@@ -1,6 +1,6 @@
 """The yardstick's workloads on a GPU, beside eager PyTorch with cuDNN, torch.compile and XLA.
 
-    python benchmarks/gpu.py [WORKLOAD or GROUP ...] [--sizes SIZE ...] [--with NAME ...] [--seconds N] [--json FILE]
+    python -m benchmarks.gpu.run [WORKLOAD or GROUP ...] [--sizes SIZE ...] [--with NAME ...] [--seconds N]
 
 Each contender has a process for each size. All compile at once, and check their answers against eager PyTorch in
 float64; then one at a time has the GPU and is timed. The inputs are on the GPU, every call ends by waiting for it, and
@@ -21,24 +21,23 @@ import tempfile
 import time
 from pathlib import Path
 
-import journal
 import numpy as np
-import sizes
 import torch
 
-sys.path.insert(0, str(Path(__file__).parent / "yardstick"))
-import run as yardstick
-from cases import BY_NAME, CASES
-from contenders import NOT_ON, OURS
+from benchmarks.gpu import sizes
+from benchmarks.harness import journal
+from benchmarks.yardstick import run as yardstick
+from benchmarks.yardstick.cases import BY_NAME, CASES
+from benchmarks.yardstick.contenders import NOT_ON, OURS
 
 TIMING_SECONDS = 0.15  # for each workload and contender
 STARTING_SHARE = 0.6  # of --seconds, after which no workload starts to compile
 COMPILING_SHARE = 0.7  # after which the timing starts
 
 
-def own_copy(module_name):
-    """So that compiling one of its functions leaves the eager ones, and those of other sizes, alone."""
-    spec = importlib.util.find_spec(module_name)
+def own_with_torch():
+    """A copy, so that compiling one of its functions leaves the eager ones, and those of other sizes, alone."""
+    spec = importlib.util.find_spec("benchmarks.yardstick.with_torch")
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
@@ -71,11 +70,11 @@ def waiting(step, device):
 
 
 def eager(case):
-    return under_autograd(getattr(own_copy("with_torch"), case.name), case)
+    return under_autograd(getattr(own_with_torch(), case.name), case)
 
 
 def inductor(case):
-    module = own_copy("with_torch")
+    module = own_with_torch()
     part = module.CELLS.get(case.name, case.name)
     setattr(module, part, torch.compile(getattr(module, part), dynamic=False))
     return under_autograd(getattr(module, case.name), case)
@@ -83,7 +82,8 @@ def inductor(case):
 
 def xla(case):
     import jax
-    import with_jax
+
+    from benchmarks.yardstick import with_jax
 
     function = getattr(with_jax, case.name)
 
@@ -103,9 +103,8 @@ def xla(case):
 
 
 def adjoin_fused(case):
-    import with_adjoin
-
     import adjoin
+    from benchmarks.yardstick import with_adjoin
 
     @adjoin.jit
     def step(head, *args):
@@ -116,9 +115,8 @@ def adjoin_fused(case):
 
 
 def adjoin_torch(case):
-    import with_adjoin
-
     import adjoin
+    from benchmarks.yardstick import with_adjoin
 
     return under_autograd(adjoin.jit(getattr(with_adjoin, case.name)), case)
 
@@ -137,7 +135,7 @@ class Entry:
         inputs = self._inputs()
         wide = [tensor.double() if tensor.is_floating_point() else tensor for tensor in inputs]
         with torch.no_grad():
-            self.head_shape = getattr(own_copy("with_torch"), self.case.name)(*wide).shape if self.case.grads else ()
+            self.head_shape = getattr(own_with_torch(), self.case.name)(*wide).shape if self.case.grads else ()
         right = [tensor.cpu().numpy() for tensor in eager(self.case)(self._head().double(), wide)()]
         del wide
         self.bind = CONTENDERS[self.contender](self.case)
@@ -219,7 +217,7 @@ class Worker:
             **(cpu_settings(contender, threads) if args.device == "cpu" else {}),
         }
         job = json.dumps([contender, size, self.names, str(folder), compiling_ends, str(self.ready)])
-        command = [sys.executable, __file__, "--device", args.device, "--worker", job]
+        command = [sys.executable, "-m", __spec__.name, "--device", args.device, "--worker", job]
         if threads:
             command = ["taskset", "--cpu-list", ",".join(map(str, own_cores(threads, number))), *command]
         with self.out.open("w") as out:

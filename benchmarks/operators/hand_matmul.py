@@ -1,6 +1,6 @@
 """A 1024³ matrix product, scheduled by hand one textbook step at a time, beside the automatic plan.
 
-    python benchmarks/hand_matmul.py [--loops]
+    python -m benchmarks.operators.hand_matmul [--loops]
 
 A share of 1 is the automatic plan's speed. `--loops` prints the loops after each step.
 """

@@ -1,29 +1,25 @@
 """Contractions of shapes and layouts that the yardstick lacks, beside eager PyTorch.
 
-    python benchmarks/contractions.py [WORKLOAD ...] [--dynamic]
+    python -m benchmarks.operators.contractions [WORKLOAD ...] [--dynamic]
 
 Each contender runs in a process of its own, and the answers are compared. A ratio above 1 means faster than PyTorch.
 """
 
 import argparse
-import multiprocessing
 import os
 import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 import adjoin
 from adjoin import te, topi
-
-sys.path.insert(0, str(Path(__file__).parent / "yardstick"))
-from run import aligned
+from benchmarks.harness.processes import new_process
+from benchmarks.yardstick.run import aligned
 
 
 @dataclass(frozen=True)
@@ -121,8 +117,8 @@ def main():
     if unknown := set(args.names) - WORKLOADS.keys():
         parser.error(f"no such workload: {', '.join(sorted(unknown))}. Choose from {', '.join(WORKLOADS)}.")
     print(f"{'':16}{'eager, ms':>12}{'adjoin, ms':>12}{'ratio':>8}{'first call, s':>15}")
-    ratios, spawn = [], multiprocessing.get_context("spawn")
-    with tempfile.TemporaryDirectory() as cache, ProcessPoolExecutor(1, spawn) as a, ProcessPoolExecutor(1, spawn) as b:
+    ratios = []
+    with tempfile.TemporaryDirectory() as cache, new_process() as a, new_process() as b:
         os.environ["ADJOIN_CACHE_DIR"] = cache
         for name in args.names or WORKLOADS:
             wanted, eager, _ = a.submit(measure, theirs, name, False).result()

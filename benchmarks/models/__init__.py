@@ -1,0 +1,1 @@
+"""Layers of real models that the yardstick lacks."""

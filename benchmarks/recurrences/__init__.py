@@ -1,0 +1,1 @@
+"""Recurrent models, alone and under PyTorch and JAX."""

@@ -1,0 +1,1 @@
+"""The fixed workloads by which speed is judged, beside every peer."""

@@ -1,0 +1,1 @@
+"""Each example is a script. The tests and benchmarks also import some of them."""

@@ -1,0 +1,1 @@
+"""The code of tools/on-gpu and tools/pack-for-gpu."""
