@@ -1,13 +1,12 @@
 """The first seeds of each kind of random program. `long_run.py` runs more, and cuts failures down."""
 
-import re
-
 import numpy as np
 import pytest
 
 import adjoin
 from adjoin.loops.notes import Note
 from adjoin.runtime import host
+from tests.support.plans import rules
 from tests.support.random_checks import (
     CHECKS,
     GPU_CHECKS,
@@ -19,11 +18,12 @@ from tests.support.random_checks import (
     check_values,
     machine_for,
     program_for,
+    schedule_builds,
     shown,
 )
 from tests.support.random_programs import Program
 
-VALUE_SEEDS, GRADIENT_SEEDS, FAMILY_SEEDS = range(240), range(120), range(30)
+VALUE_SEEDS, GRADIENT_SEEDS, SCHEDULE_SEEDS, FAMILY_SEEDS = range(240), range(120), range(100), range(30)
 
 
 @pytest.mark.parametrize("seed", VALUE_SEEDS)
@@ -51,10 +51,17 @@ def test_scans_and_contractions(kind, seed):
         CHECKS[kind](program, seed)
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", SCHEDULE_SEEDS)
 def test_hand_schedules_match_the_reference_or_are_refused(seed):
     with shown("schedules", seed) as program:
         check_schedule(program, seed)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in CHECKS if kind.endswith("schedules") and kind not in GPU_CHECKS])
+def test_most_random_schedules_build(kind):
+    """A refusal passes the tests above, so a compiler that refused everything would pass them all."""
+    seeds = SCHEDULE_SEEDS if kind == "schedules" else FAMILY_SEEDS
+    assert sum(schedule_builds(kind, seed) for seed in seeds) > 0.75 * len(seeds)
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -73,8 +80,7 @@ def test_every_planning_rule_fires():
         kind, seed = cases.pop(0)
         program = program_for(kind, seed)
         with host.use_machine(machine_for(seed)):
-            text = adjoin.compile(list(program.arrays), program.names["outputs"]).explain()
-        unseen -= {phrase for line in re.findall(r"rules: (.*)", text) for phrase in line.split(", ")}
+            unseen -= rules(adjoin.compile(list(program.arrays), program.names["outputs"]))
     assert not unseen
 
 

@@ -10,6 +10,7 @@ import adjoin
 from adjoin import te, topi
 from adjoin.errors import ScheduleError
 from tests.support.emulator import assemble
+from tests.support.plans import rules
 from tests.support.schedule_cases import assert_fills, extents, loops_around, only, pipeline, shapes, whole
 
 BLOCK_X, BLOCK_Y, THREAD_X, THREAD_Y = map(te.thread_axis, ["blockIdx.x", "blockIdx.y", "threadIdx.x", "threadIdx.y"])
@@ -17,10 +18,6 @@ BLOCK_X, BLOCK_Y, THREAD_X, THREAD_Y = map(te.thread_axis, ["blockIdx.x", "block
 
 def on_gpu(function, **options):
     return adjoin.jit(function, target="cuda", **options)
-
-
-def rules(function, *args):
-    return {rule for line in re.findall(r"rules: (.*)", function.explain(*args)) for rule in line.split(", ")}
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "float64"])

@@ -1,14 +1,21 @@
 """The random programs and the catalogue on a GPU: right in both orders of its threads, and accepted by ptxas."""
 
-import re
-
 import pytest
 
 import adjoin
 from tests.support.emulator import assemble, gpu_under_test
 from tests.support.ops_cases import CASES
 from tests.support.ops_oracles import check
-from tests.support.random_checks import GPU_CHECKS, ON_GPU_ONLY, distinct_outputs, gpu_for, program_for, shown
+from tests.support.plans import rules
+from tests.support.random_checks import (
+    GPU_CHECKS,
+    ON_GPU_ONLY,
+    distinct_outputs,
+    gpu_for,
+    program_for,
+    schedule_builds,
+    shown,
+)
 
 pytestmark = pytest.mark.gpu
 
@@ -24,14 +31,18 @@ def test_a_random_program_matches_the_reference(kind, seed):
             assemble(ptx, ARCHITECTURES[seed % 2])
 
 
+@pytest.mark.parametrize("kind", [kind for kind in GPU_CHECKS if kind.endswith("schedules")])
+def test_most_random_schedules_build(kind):
+    assert sum(schedule_builds(kind, seed) for seed in SEEDS) > 0.75 * len(SEEDS)
+
+
 def test_every_rule_for_a_gpu_fires():
     unseen = {rule.value for rule in ON_GPU_ONLY}
     for seed in SEEDS:
         for kind in ("gpu-values", "gpu-contraction-values", "gpu-contraction-gradients"):
             program = program_for(kind, seed)
             with gpu_for(seed, False):
-                text = adjoin.compile(list(program.arrays), distinct_outputs(program), "cuda").explain()
-            unseen -= {phrase for line in re.findall(r"rules: (.*)", text) for phrase in line.split(", ")}
+                unseen -= rules(adjoin.compile(list(program.arrays), distinct_outputs(program), "cuda"))
     assert not unseen
 
 

@@ -2,82 +2,20 @@
 
 import math
 import os
-import re
 import subprocess
 import sys
-from dataclasses import dataclass, replace
-from unittest import mock
 
 import numpy as np
 import pytest
 
 import adjoin
 from adjoin import te, topi
-from adjoin.driver import plans
-from adjoin.loops.tree import Kind
-from adjoin.machine import Cpu
 from adjoin.runtime import host
-from adjoin.schedule.kernels.explain import loops_of, notes_of
-from adjoin.schedule.kernels.plan import Part, Plan
-
-MACHINE = Cpu("x86_64-unknown-linux-gnu", "haswell", "+avx,+avx2,+fma", vector_bytes=32, threads=4)
+from tests.support.plans import MACHINE, plan, rules_of
 
 SPREAD_ROW = 512 + 16  # rows of 512 float32 would share cache sets, so a line is left between them
 
 either_shapes = pytest.mark.parametrize("dynamic", [None, True], ids=["static", "dynamic"])
-
-
-@dataclass
-class Kernel:
-    """Questions about the record of one kernel."""
-
-    part: Part
-    plan: Plan
-
-    @property
-    def sweeps(self):
-        """The path to each."""
-        return [path for path in self.part.walk() if path[-1].blocks]
-
-    @property
-    def stored(self):
-        return {target.name for path in self.sweeps for block in path[-1].blocks for target in block.targets}
-
-    @property
-    def fused(self):
-        return {name for path in self.sweeps for block in path[-1].blocks for name in block.stages[:-1]}
-
-    @property
-    def rules(self):
-        return {note.value for note in notes_of(self.part, self.plan)}
-
-    @property
-    def tasks(self):
-        return [var for path in self.part.walk() for var in path[-1].loops(Kind.PARALLEL)]
-
-    @property
-    def parallel(self):
-        """The first parallel axis, before any split."""
-        return unsplit(self.tasks[0].name) if self.tasks else None
-
-    def vectors(self, stored):
-        """The axes, before any split, and the lanes of the vector loops that store a tensor."""
-        storing = [path for path in self.sweeps if any(t.name == stored for b in path[-1].blocks for t in b.targets)]
-        return {unsplit(var.name): var.size.value for path in storing for var in loops_of(path, Kind.VECTOR)}
-
-
-def unsplit(axis):
-    return re.sub(r"\.(inner|outer)", "", axis)
-
-
-def plan(function, *shapes, dynamic=None, **changes):
-    """The kernels and the bytes of scratch. An argument is the shape of a float32 array, or an array."""
-    arrays = [np.zeros(shape, np.float32) if isinstance(shape, tuple) else shape for shape in shapes]
-    with host.use_machine(replace(MACHINE, **changes)), mock.patch.object(plans, "explain_plan") as explained:
-        text = adjoin.jit(function, dynamic=dynamic).explain(*arrays)
-    [made] = explained.call_args.args
-    scratch = int(re.search(r"scratch: ([\d,]+) bytes", text)[1].replace(",", ""))
-    return [Kernel(part, made) for part in made.kernels], scratch
 
 
 def with_gradient(function):
@@ -386,10 +324,6 @@ def test_the_items_of_a_custom_reducer_get_neither_lanes_nor_threads(dynamic):
     assert (kernel.parallel, kernel.stored, kernel.vectors("y")) == (None, {"y"}, {})
 
 
-def rules_of(kernels):
-    return {rule for kernel in kernels for rule in kernel.rules}
-
-
 @either_shapes
 def test_a_small_scatter_gives_each_task_a_private_copy(dynamic):
     def histogram(pixels):
@@ -431,6 +365,7 @@ CACHED = """
 import sys
 import numpy as np
 import adjoin
+from tests.support.plans import MACHINE, plan, planned, rules, rules_of
 from adjoin import te, topi
 from adjoin.driver import cpu
 from adjoin.runtime import native

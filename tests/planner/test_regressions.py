@@ -4,7 +4,6 @@ import mmap
 import subprocess
 import sys
 from dataclasses import replace
-from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -13,20 +12,27 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import adjoin
 from adjoin import te, topi
+from adjoin.ir import index
+from adjoin.ir.dtypes import FLOAT32, FLOAT64
+from adjoin.ir.expr import Var
+from adjoin.loops.tree import Block, Buffer
 from adjoin.runtime import host, memory, native
 from adjoin.schedule.nests.cluster import cluster_nests
+from adjoin.schedule.nests.nest import Nest
 from tests.support.fences import fenced, guarded
 from tests.support.processors import as_processor, can_run
 
 
 def test_a_cluster_that_has_joined_another_is_not_joined_again():
-    def reader(name, *buffers):
-        accesses = [SimpleNamespace(buffer=buffer) for buffer in buffers]
-        return SimpleNamespace(name=name, accesses=accesses, written=(), bytes_touched=lambda a: len(a.buffer))
+    four, i = index.of(4), Var("i", index.of(4))
+    wide, narrow = Buffer("wide", (four,), FLOAT64, 0), Buffer("narrow", (four,), FLOAT32, 1)
 
-    nests = [reader("a", "the larger"), reader("b", "small"), reader("c", "the larger", "small")]
-    groups = cluster_nests(nests, lambda earlier, own: earlier[0].name == "b", lambda earlier, own: True)
-    assert [[nest.name for nest in group] for group in groups] == [["a", "b", "c"]]
+    def copying(*sources):
+        return Nest((i,), tuple(Block((Buffer("copy", (four,), x.dtype),), (i,), (x(i),)) for x in sources))
+
+    # In the second round `c` takes `b` along to `a`, with which it shares more. Its next candidate is that of `b`.
+    a, b, c = nests = [copying(wide), copying(narrow), copying(wide, narrow)]
+    assert cluster_nests(nests, lambda earlier, own: earlier == [b], lambda earlier, own: True) == [[a, b, c]]
 
 
 STRIDED_LOOP = """

@@ -1,7 +1,6 @@
 """The plans of scans: their structure and memory, and their answers at sizes that fill chunks, tiles and rings."""
 
 import random
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -10,8 +9,8 @@ import pytest
 import adjoin
 from adjoin import te, topi
 from adjoin.runtime import host
-from tests.planner.test_plans import MACHINE
 from tests.support.fences import fenced
+from tests.support.plans import MACHINE, plan, planned
 
 
 def zeros(like, *shape):
@@ -98,14 +97,10 @@ def trained(cell, **options):
     return function
 
 
-def explained(function, *sizes):
+def scratch(function, *sizes):
     inputs = [te.placeholder(shape) for shape in sizes]
     with host.use_machine(MACHINE):
-        return adjoin.compile(inputs, function(*inputs), "cpu").explain()
-
-
-def scratch(function, *sizes):
-    return int(re.search(r"scratch: ([\d,]+)", explained(function, *sizes))[1].replace(",", ""))
+        return planned(adjoin.compile(inputs, function(*inputs), "cpu"))[1]
 
 
 def cases(seeds):
@@ -179,11 +174,9 @@ def test_both_passes_of_a_cell_are_shared_whatever_the_width_of_a_vector(vector_
     def with_gradients(xs, wi, wh):
         return te.gradient(topi.sum(lstm(xs, wi, wh)[1] ** 2), [xs, wi, wh])
 
-    arrays = [np.zeros(shape, np.float32) for shape in ((100, batch, 256), (256, 512), (128, 512))]
-    with host.use_machine(replace(MACHINE, threads=2, vector_bytes=vector_bytes)):
-        kernels = adjoin.jit(with_gradients).explain(*arrays).split("\nkernel ")
-    scans = [kernel for kernel in kernels if "time loop" in kernel]
-    assert len(scans) == 2 and all("(2 tasks)" in kernel.splitlines()[0] for kernel in scans)
+    kernels, _ = plan(with_gradients, (100, batch, 256), (256, 512), (128, 512), threads=2, vector_bytes=vector_bytes)
+    scans = [kernel for kernel in kernels if "time loop" in kernel.rules]
+    assert [[task.size.value for task in kernel.tasks] for kernel in scans] == [[2], [2]]
 
 
 def test_a_gradient_remembers_a_gate_and_not_the_wider_sums_that_it_is_cut_from():
@@ -213,11 +206,11 @@ def sums_along_rows(x, head):
 
 def test_a_scan_along_rows_turns_them_in_chunks():
     x = np.zeros((1000, 5000), np.float32)
-    with host.use_machine(MACHINE):
-        text = adjoin.jit(sums_along_rows).explain(x, x)
-    assert text.count("transpose in registers") == text.count("hoist by chunks of time") == 2
-    assert "scalar" not in text
-    assert int(re.search(r"scratch: ([\d,]+)", text)[1].replace(",", "")) < x.nbytes / 100
+    kernels, size = plan(sums_along_rows, x, x)
+    for rule in "transpose in registers", "hoist by chunks of time":
+        assert sum(rule in kernel.rules for kernel in kernels) == 2
+    assert not any(kernel.stored_by_scalars for kernel in kernels)
+    assert size < x.nbytes / 100
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

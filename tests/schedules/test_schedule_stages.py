@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 import adjoin
 from adjoin import te, topi
 from adjoin.errors import BoundsError, ScheduleError
+from tests.support.plans import planned, rules
 from tests.support.schedule_cases import assert_fills, extents, horner, loops_around, only, pipeline, shapes, whole
 
 pytestmark = pytest.mark.usefixtures("three_threads")
@@ -128,7 +129,7 @@ def test_a_stage_is_stored_or_inlined_as_asked(rng):
     s[costly].compute_inline()
     assert re.findall(r"allocate (\w+)", adjoin.lower(s, [x, y])) == ["cheap"]
     function, values = adjoin.build(s, [x, y]), whole(rng, 23)
-    assert re.search(r"vector over .*: stores cheap", function.explain())
+    assert any(kernel.vectors("cheap") for kernel in planned(function)[0])
     steps = np.floor(np.exp(np.tanh(values + 1)))
     assert_fills(function, [values], steps[:21] + steps[2:])
 
@@ -207,7 +208,7 @@ def test_the_other_stages_of_a_scheduled_step_are_planned(rng):
     r = Recurrence()
     r.s[r.update].parallel(r.update.op.axis[1])
     r.check(rng)
-    assert "register tiles" in adjoin.build(r.s, [r.x, r.w, r.h]).explain()
+    assert "register tiles" in rules(adjoin.build(r.s, [r.x, r.w, r.h]))
 
 
 def test_a_step_takes_rfactor_and_cache_write(rng):

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 import adjoin
 from adjoin import te, topi
 from adjoin.errors import ArgumentError, BoundsError, ScheduleError
+from tests.support.plans import planned
 from tests.support.schedule_cases import (
     SHAPES,
     assert_fills,
@@ -179,8 +180,9 @@ def test_stages_that_are_left_alone_are_planned_around_one_that_is_not(symbolic,
     s[p.y].reorder(p.k, p.r)
     function, x = adjoin.build(s, [p.x, z, dx]), whole(rng, *SHAPES[0])
     assert_fills(function, [x], np.asarray(2 * (x * x + 1).sum()), 4 * x)
-    assert re.search(r"scalar: stores y\b", function.explain())
-    assert re.search(r"vector over .*: stores d_", function.explain())
+    kernels, _ = planned(function)
+    assert any("y" in kernel.stored_by_scalars for kernel in kernels)
+    assert any(kernel.vectors(dx.name) for kernel in kernels)
 
 
 def test_a_stage_with_several_outputs_is_scheduled_as_one(rng):

@@ -235,6 +235,19 @@ def check_on_gpu(program, seed, is_scheduled=False):
     return source
 
 
+def schedule_builds(kind, seed):
+    """Whether the check of this case gets as far as running it. The schedule is lowered, and no code is made."""
+    program, is_on_gpu = program_for(kind, seed), kind in GPU_CHECKS
+    outputs = distinct_outputs(program)
+    schedule, _ = random_schedule(outputs, seed, binds=is_on_gpu)
+    try:
+        with gpu_for(seed, False) if is_on_gpu else host.use_machine(machine_for(seed)):
+            adjoin.build(schedule, [*program.arrays, *outputs], "cuda" if is_on_gpu else "cpu").explain()
+    except ScheduleError:
+        return False
+    return True
+
+
 def check_twins(twins, seed):
     with host.use_machine(machine_for(seed)), guarded():
         twins.check()
