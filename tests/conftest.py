@@ -86,3 +86,10 @@ def three_threads():
 @pytest.fixture(params=[False, True], ids=["static", "symbolic"])
 def symbolic(request):
     return request.param
+
+
+@pytest.fixture
+def eager_threads():
+    """A machine that shares even the least work among three threads."""
+    with host.use_machine(replace(host.current_machine(), threads=3, task_work=1)):
+        yield

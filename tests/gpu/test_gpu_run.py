@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks.harness import journal
 from tests.support import ROOT
-from tools.gpu_run import packages
+from tools.gpu_run import packages, steps
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the CUDA target needs Linux")
 
@@ -115,3 +115,8 @@ def test_a_line_that_was_cut_short_is_left_out(tmp_path):
 
 def test_the_archive_gets_each_dependency_that_such_a_machine_lacks():
     assert {"llvmlite", "platformdirs", "nvmath-python"} <= {line.partition(">")[0] for line in packages.lacking()}
+
+
+def test_every_file_that_a_step_names_is_there():
+    files = [file for step in steps.STEPS.values() for file in getattr(step, "files", ())]
+    assert files and [file for file in files if not (ROOT / file).exists()] == []

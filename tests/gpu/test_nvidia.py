@@ -10,24 +10,20 @@ import types
 
 import numpy as np
 import pytest
+from cuda.bindings import driver as real_driver
+from nvmath.bindings import cublas as real_cublas
 
 import adjoin
 from adjoin.errors import DeviceError
 from adjoin.ir import dtypes
 from adjoin.launches import Gemm, Launch, Matrices
-from adjoin.runtime.cuda import devices
-from tests.gpu.test_emulator import kernel, mirror, perform, product, ramp
+from adjoin.runtime.cuda import cublas, devices, nvidia
 from tests.support.emulator import Emulator
 from tests.support.emulator.graphs import Graph
+from tests.support.gpu_kernels import kernel, mirror, perform, product, ramp
 
 if sys.platform != "linux" or adjoin.has_gpu():
     pytest.skip("the real bindings must be installed, and find no driver", allow_module_level=True)
-
-from cuda.bindings import driver as real_driver
-from nvmath.bindings import cublas as real_cublas
-
-from adjoin.runtime.cuda import cublas, nvidia
-
 CUresult = real_driver.CUresult
 CONTEXT, HANDLE = 0xC0, 0xB1A5
 JIT_LOG = b"line 7; error: unknown symbol"

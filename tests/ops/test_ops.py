@@ -15,6 +15,7 @@ import adjoin
 from adjoin import ops, te, topi
 from tests.support.ops_cases import CASES
 from tests.support.ops_oracles import assert_close, check, listed, oracle, widened
+from tests.support.plans import planned
 
 pytestmark = pytest.mark.filterwarnings("ignore::adjoin.errors.RecompileWarning")
 
@@ -108,8 +109,8 @@ def test_operators_fuse_with_their_neighbours(rng):
     g, x, label = map(widened, arrays)
     loss = torch.nn.functional.smooth_l1_loss(oracle(ops.gelu)(x.requires_grad_()), label, reduction="none", beta=0.5)
     assert_close(slope(*arrays), 2 * torch.autograd.grad(loss, x, g)[0])
-    plan = slope.explain(*arrays)
-    assert plan.startswith("1 kernel\n") and "scratch: 0 bytes" in plan
+    kernels, scratch = planned(slope, *arrays)
+    assert (len(kernels), scratch) == (1, 0)
 
 
 def test_a_cell_runs_in_a_scan(rng):

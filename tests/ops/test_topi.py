@@ -72,7 +72,8 @@ def each(names):
 
 def test_every_function_is_tested_here_or_with_the_contractions_or_scans():
     tables = {*EXACT_UNARY, *REAL_UNARY, *EXACT_BINARY, *REAL_BINARY, *BITWISE, *REDUCTIONS}
-    files = [file for room in ("ops", "scans") for file in (ROOT / "tests" / room).glob("test_*.py")]
+    files = [ROOT / "tests" / "ops" / f"test_{name}.py" for name in ("topi", "products", "convolution", "pooling")]
+    files += [ROOT / "tests" / "scans" / f"test_{name}.py" for name in ("running_totals", "lstm")]
     text = "".join(file.read_text() for file in files)
     assert set(topi.__all__) <= tables.union(re.findall(r"topi\.(\w+)", text))
 
@@ -280,3 +281,9 @@ def test_tensors_are_made_for_symbolic_shapes_and_run_time_values(target):
         ranges = [np.arange(n, dtype=np.int32), np.arange(n, 0, -2, dtype=np.int32)]
         want = [np.full((n, 2), value), np.full_like(x, 7), np.zeros_like(x), np.ones_like(x), *ranges]
         assert_matches(function(x, value), want)
+
+
+def test_equal_pieces_of_a_reshape_keep_their_places(rng):
+    x = rng.standard_normal((3, 65, 48, 2))
+    doubled = adjoin.jit(lambda x: topi.concatenate([topi.reshape(x, (3, 3120, 2))] * 2, 1))
+    assert_array_equal(doubled(x), np.concatenate([x.reshape(3, 3120, 2)] * 2, 1))

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import sys
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from adjoin.codegen import outline
 from adjoin.errors import ScheduleError, ShapeError
 from adjoin.ir import graph, limits
 from adjoin.te.schedule.decisions import Decisions
+from tests.support.arrays import f32
 from tests.support.random_checks import check_values, shown
 
 
@@ -162,3 +164,39 @@ def test_code_that_is_cut_at_every_chance_gives_the_same_values(kind, seed, monk
     monkeypatch.setattr(outline, "_MOST_BLOCKS", 1)
     with shown(kind, seed) as program:
         check_values(program, seed)
+
+
+@pytest.mark.parametrize("dynamic", [None, True])
+def test_offsets_have_64_bits(dynamic, run):
+    a = np.zeros((5, 2**30), np.uint8)  # untouched pages take no memory
+    a[4, 5] = 7
+    column = run(lambda a: te.compute((5,), lambda i: a[i, 5]), a, dynamic=dynamic)
+    assert_array_equal(column, [0, 0, 0, 0, 7])
+
+
+def test_a_deep_graph_needs_no_recursion(run):
+    def chain(x):
+        y = x
+        for _ in range(5000):
+            y = y + 1
+        return y, te.gradient(topi.sum(y), [x])[0]
+
+    assert sys.getrecursionlimit() <= 3000
+    assert_array_equal(run(chain, f32(0, 0)), [[5000, 5000], [1, 1]])
+
+
+def test_a_shared_graph_is_not_expanded(run):
+    def doubled(x):
+        def element(i):
+            value = x[i]
+            for _ in range(60):
+                value = value + value
+            return value
+
+        y = x
+        for _ in range(60):
+            y = y + y
+        z = te.compute(x.shape, element)
+        return y, z, *(te.gradient(topi.sum(result), [x])[0] for result in (y, z))
+
+    assert_array_equal(run(doubled, f32(1)), 2.0**60)

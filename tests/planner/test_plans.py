@@ -1,9 +1,6 @@
 """The structure of automatic plans, for one fixed model of a machine."""
 
 import math
-import os
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -359,45 +356,19 @@ def test_indices_are_checked_only_if_they_may_be_out_of_range(mode, is_checked):
     assert ("check indices" in rules_of(kernels)) == is_checked
 
 
-# The disk cache
-
-CACHED = """
-import sys
-import numpy as np
-import adjoin
-from tests.support.plans import MACHINE, plan, planned, rules, rules_of
-from adjoin import te, topi
-from adjoin.driver import cpu
-from adjoin.runtime import native
-from adjoin.schedule import planner
-
-steps = []
-
-def note(module, name):
-    function = getattr(module, name)
-    setattr(module, name, lambda *args, **options: steps.append(name) or function(*args, **options))
-
-note(planner, "plan_request"), note(cpu, "llvm_ir"), note(native, "object_code")
-rows, factor = map(int, sys.argv[1:])
-x = te.placeholder((te.var("m"), 3))
-y = topi.sum(x * x, axis=1)
-s = te.create_schedule(y.op)
-s[y].split(y.op.axis[0], factor)
-ones, out = np.ones((rows, 3), np.float32), np.empty(rows, np.float32)
-adjoin.build(s, [x, y])(ones, out)
-results = [out, *adjoin.compile([x], [y])(ones), adjoin.jit(lambda x: topi.sum(x, 1), dynamic=True)(ones)]
-assert np.array_equal(results, np.full((3, rows), 3))
-print(*map(steps.count, ("plan_request", "llvm_ir")), "object_code" in steps)
-"""
+# The text
 
 
-def test_a_new_process_plans_and_generates_only_what_the_disk_cache_lacks(tmp_path):
-    def work(rows, factor, threads):
-        environment = {**os.environ, "ADJOIN_CACHE_DIR": str(tmp_path), "ADJOIN_NUM_THREADS": str(threads)}
-        command = [sys.executable, "-c", CACHED, str(rows), str(factor)]
-        return subprocess.check_output(command, env=environment, text=True, timeout=120).strip()
+def test_explain_says_what_the_record_holds():
+    def function(x):
+        return row_sums(topi.exp(x))
 
-    assert work(rows=5, factor=4, threads=2) == "3 3 True"
-    assert work(rows=70, factor=4, threads=2) == "0 0 False"
-    assert work(rows=5, factor=2, threads=2) == "1 1 True"
-    assert work(rows=5, factor=4, threads=3) == "3 3 True"
+    x = np.zeros((4096, 1000), np.float32)
+    [kernel], scratch = plan(function, x)
+    with host.use_machine(MACHINE):
+        count, threads, sweep, fused, notes, last = adjoin.jit(function).explain(x).splitlines()
+    [task] = kernel.tasks
+    assert (count, threads) == ("1 kernel", f"kernel 1: parallel over {task.name} ({task.size.value} tasks)")
+    assert sweep == f"  vector over column.inner ({kernel.vectors('y')['column']} lanes): stores y"
+    assert (fused, last) == ("    fused: exp", f"scratch: {scratch:,} bytes")
+    assert set(notes.removeprefix("  rules: ").split(", ")) == kernel.rules

@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose, assert_array_equal
 
 import adjoin
 from adjoin import te, topi
 from adjoin.runtime import host
-from tests.support.fences import fenced
+from tests.support.fences import fenced, guarded
+from tests.support.processors import as_processor, can_run
 
 # Each works on an axis and on an array of positions alike.
 PATTERNS = {
@@ -87,3 +89,36 @@ def test_a_reduction_over_short_runs_on_either_side_of_its_results(shape, kind, 
     want = getattr(np, kind)(x.transpose(1, 0, 2).reshape(shape[1], -1).astype(np.float64), 1)
     got = adjoin.jit(lambda x: getattr(topi, kind)(x, (0, 2)))(fenced(x, at_end=True))
     np.testing.assert_array_equal(got, want)
+
+
+def test_an_accumulator_across_a_tile_of_symbolic_length_has_room_for_a_whole_vector(rng):
+    x, y = (rng.integers(0, 9, shape, np.uint32) for shape in [(100, 70), (64, 70)])
+    machine = replace(host.current_machine(), vector_bytes=64, threads=2, l1_bytes=256, l2_bytes=8192)
+    with host.use_machine(machine), guarded():
+        least = adjoin.jit(lambda x, y: topi.min(topi.einsum("nb,ab->an", x, y), 0), dynamic=True)(x, y)
+    assert_array_equal(least, (y @ x.T).min(0))
+
+
+def test_a_masked_load_under_a_masked_sum_stays_masked(rng):
+    x, w, k = te.placeholder((48, 65), "float64"), te.placeholder((4,), "float64"), te.reduce_axis((0, 4))
+    y = te.compute((48, 64), lambda i, j: te.sum(x[i, j + k - 1] * w[k], axis=k, where=te.all(j + k > 0, j + k < 66)))
+    image, taps = rng.standard_normal((48, 65)), rng.standard_normal(4)
+    with host.use_machine(replace(host.current_machine(), vector_bytes=16, threads=3, task_work=1)), guarded():
+        [got] = adjoin.compile([x, w], [y])(image, taps)
+    assert_allclose(got, [np.correlate(np.pad(row, 1), taps) for row in image], atol=1e-12)
+
+
+@pytest.mark.skipif(not can_run("avx2"), reason="needs a processor with AVX2")
+@pytest.mark.parametrize("dtype", ["int32", "float32", "float64"])
+def test_a_mask_that_is_partly_constant_keeps_its_loads_masked_under_avx2(dtype):
+    x = te.placeholder((3, 9), dtype)
+    y = te.compute(x.shape, lambda i, j: x[i, j])
+    schedule = te.create_schedule(y.op)
+    outer, inner = schedule[y].split(y.op.axis[0], factor=2)
+    schedule[y].parallel(outer)
+    schedule[y].vectorize(schedule[y].fuse(inner, y.op.axis[1]))
+    with host.use_machine(as_processor("avx2", host.current_machine())):
+        function = adjoin.build(schedule, [x, y])
+    data, got = fenced(np.arange(27, dtype=dtype).reshape(3, 9), at_end=True), np.zeros((3, 9), dtype)
+    function(data, got)
+    np.testing.assert_array_equal(got, data)

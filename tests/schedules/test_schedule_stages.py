@@ -1,16 +1,21 @@
 """The primitives that fuse loops, move stages and add them; and schedules of gradients, scatters and scans."""
 
 import re
+from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import adjoin
 from adjoin import te, topi
 from adjoin.errors import BoundsError, ScheduleError
+from adjoin.runtime import host, memory
+from tests.support.arrays import whole
+from tests.support.fences import guarded
 from tests.support.plans import planned, rules
-from tests.support.schedule_cases import assert_fills, extents, horner, loops_around, only, pipeline, shapes, whole
+from tests.support.schedule_cases import assert_fills, extents, horner, loops_around, only, pipeline, shapes
 
 pytestmark = pytest.mark.usefixtures("three_threads")
 
@@ -295,3 +300,72 @@ def test_a_custom_reducer_is_not_factored():
     _, y, s, _, k = horner()
     with pytest.raises(ScheduleError, match="combines its items in order"):
         s.rfactor(y, k)
+
+
+@pytest.mark.parametrize("columns", [40, 4000], ids=["on the stack", "in scratch"])
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_parallel_loop_of_one_iteration_keeps_its_temporaries(nested, columns, rng):
+    x = te.placeholder((1, columns))
+    t = te.compute(x.shape, lambda i, j: x[i, j] * 2)
+    y = te.compute(x.shape, lambda i, j: t[i, columns - 1 - j])
+    s = te.create_schedule(y.op)
+    for axis in y.op.axis[: 1 + nested]:
+        s[y].parallel(axis)
+    s[t].compute_at(s[y], y.op.axis[0])
+    values, out = rng.standard_normal((1, columns), np.float32), np.empty((1, columns), np.float32)
+    with host.use_machine(replace(host.current_machine(), threads=3)):
+        adjoin.build(s, [x, y])(values, out)
+    assert_array_equal(out, 2 * values[:, ::-1])
+
+
+def test_a_stage_with_fused_loops_needs_no_more_room_inside_another_than_it_has_elements(symbolic, rng):
+    shape = (2, 1000, 3, 3)
+    x = te.placeholder([te.var(f"n{axis}") for axis in range(4)] if symbolic else shape)
+    t = te.compute(x.shape, lambda *at: x[at] * 2)
+    y = te.compute(x.shape, lambda *at: t[at] + 1)
+    s = te.create_schedule(y.op)
+    s[t].fuse(*t.op.axis[1:])
+    s[t].compute_at(s[y], y.op.axis[0])
+    values, out = rng.standard_normal(shape, np.float32), np.empty(shape, np.float32)
+    with mock.patch.object(memory, "aligned_allocator", wraps=memory.aligned_allocator) as allocator, guarded():
+        adjoin.build(s, [x, y])(values, out)
+    assert_array_equal(out, 2 * values + 1)
+    assert allocator.call_args.args[0] < values.nbytes
+
+
+def test_a_scheduled_step_reads_one_output_of_a_pair_that_the_rules_plan(rng):
+    xs = te.placeholder((6, 3, 7), "int64")
+    state = te.placeholder((6, 3), "int64")
+    first = te.compute((1, 3), lambda _, i: xs[0, i, 0])
+    k = te.reduce_axis((0, 7))
+    both = te.comm_reducer(
+        lambda a, b: (a[0] + b[0], te.max(a[1], b[1])), lambda *dtypes: (te.const(0, "int64"), te.const(0, "int64"))
+    )
+    _, largest = te.compute((6, 3), lambda t, i: both((xs[t, i, k], xs[t, i, k] ^ state[t - 1, i]), axis=k))
+    update = te.compute((6, 3), lambda t, i: largest[t, i] + 1)
+    result = te.scan(first, update, state)
+    schedule = te.create_schedule(result.op)
+    schedule[update].unroll(update.op.axis[1])
+
+    data = rng.integers(0, 50, (6, 3, 7))
+    want, got = [data[0, :, 0]], np.zeros((6, 3), np.int64)
+    for row in data[1:]:
+        want.append((row ^ want[-1][:, None]).max(1) + 1)
+    adjoin.build(schedule, [xs, result])(data, got)
+    np.testing.assert_array_equal(got, want)
+
+
+@pytest.mark.parametrize("length", [1, 3, 50])
+def test_a_symbolic_temporary_that_only_a_proof_bounds_is_not_put_on_the_stack(length, rng):
+    x, start = te.placeholder((te.var("n"),)), te.placeholder((17,))
+    joined = topi.concatenate([start, x[-3:], x[-3:]], 0)
+    y = joined * 2
+    schedule = te.create_schedule(y.op)
+    schedule[joined].compute_root()
+    schedule[y].split(y.op.axis[0], factor=4)
+
+    data, first = (rng.standard_normal(size, np.float32) for size in (length, 17))
+    want = np.concatenate([first, data[-3:], data[-3:]]) * 2
+    got = np.zeros_like(want)
+    adjoin.build(schedule, [x, start, y])(data, first, got)
+    assert_array_equal(got, want)

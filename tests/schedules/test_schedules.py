@@ -6,23 +6,14 @@ import re
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import adjoin
 from adjoin import te, topi
 from adjoin.errors import ArgumentError, BoundsError, ScheduleError
+from tests.support.arrays import whole
 from tests.support.plans import planned
-from tests.support.schedule_cases import (
-    SHAPES,
-    assert_fills,
-    extents,
-    horner,
-    loops_around,
-    only,
-    pipeline,
-    shapes,
-    whole,
-)
+from tests.support.schedule_cases import SHAPES, assert_fills, extents, horner, loops_around, only, pipeline, shapes
 
 pytestmark = pytest.mark.usefixtures("three_threads")
 
@@ -449,3 +440,27 @@ class TestRefusedWhenBuilt:
         p = pipeline()
         with pytest.raises(ArgumentError, match="expected a schedule"):
             make(p.y, [p.x, p.y])
+
+
+@pytest.mark.parametrize("symbolic", [False, True])
+@pytest.mark.parametrize("how", ["factor", "nparts", "twice", "tile", "vector", "parallel"])
+def test_a_split_with_a_remainder_counts_each_point_once(how, symbolic):
+    x = te.placeholder((te.var("m"), te.var("n")) if symbolic else (7, 23), "int32")
+    k = te.reduce_axis((0, x.shape[1]))
+    y = te.compute(x.shape[:1], lambda i: te.sum(x[i, k], axis=k, dtype="int32"))
+    schedule = te.create_schedule(y.op)
+    stage = schedule[y]
+    k_outer, k_inner = stage.split(k, nparts=5) if how == "nparts" else stage.split(k, factor=8)
+    i_outer, i_inner = stage.split(y.op.axis[0], factor=3)
+    if how == "twice":
+        stage.split(k_inner, factor=3)
+    elif how == "tile":
+        stage.reorder(i_outer, k_outer, i_inner, k_inner)
+    elif how == "vector":
+        stage.vectorize(k_inner)
+    elif how == "parallel":
+        stage.parallel(i_outer)
+    bits = (np.arange(1, 8)[:, None] << np.arange(23)).astype(np.int32)
+    out = np.full(9, -1, np.int32)
+    adjoin.build(schedule, [x, y])(bits, out[1:8])
+    assert_array_equal(out, [-1, *bits.sum(axis=1), -1])

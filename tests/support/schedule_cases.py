@@ -19,11 +19,6 @@ def shapes(symbolic):
     return SHAPES if symbolic else SHAPES[:1]
 
 
-def whole(rng, *shape):
-    """Small whole numbers, whose sums are exact in any order."""
-    return rng.integers(-9, 10, shape).astype(np.float32)
-
-
 def assert_fills(function, inputs, *wanted):
     """Each output starts as NaN, and lies between two margins that must stay NaN."""
     memories = [np.full(want.size + 128, np.nan, np.float32) for want in wanted]

@@ -56,15 +56,15 @@ class Benchmark:
 
 
 def _files(*names):
-    return tuple(f"tests/gpu/test_{name}.py" for name in names)
+    return tuple(f"tests/gpu/{name}.py" for name in names)
 
 
 STEPS = {
-    "kernels": Tests(_files("emulator")),
-    "calls": Tests(_files("cuda_yardstick", "cuda", "cuda_frameworks")),
+    "kernels": Tests(_files("test_emulator")),
+    "calls": Tests(_files("test_cuda_yardstick", "test_cuda", "frameworks/test_arrays")),
     "recurrent": Benchmark(("lstm", "lstm_stream", "lltm", "lstm_peephole", "gated_scan", "logistic")),
-    "graphs": Tests(_files("cuda_graphs")),
-    "plans": Tests(_files("gpu_plans", "gpu_programs")),
+    "graphs": Tests(_files("frameworks/test_graphs")),
+    "plans": Tests(_files("test_gpu_plans", "test_gpu_schedules", "test_gpu_programs")),
     "streaming": Benchmark(
         ("gelu", "softmax_xent", "batch_norm", "bce_logits", "focal_loss", "prelu", "reduce_max", "iou")
     ),

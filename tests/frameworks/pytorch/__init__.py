@@ -1,0 +1,1 @@
+"""Adjoin under PyTorch."""

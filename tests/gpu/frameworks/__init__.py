@@ -1,0 +1,1 @@
+"""The arrays and graphs of PyTorch and CuPy on a GPU."""

@@ -1,0 +1,54 @@
+"""The model of this machine, and its number of threads."""
+
+import os
+import sys
+
+import pytest
+
+from adjoin.errors import ArgumentError
+from adjoin.runtime import host
+from tests.support.kernels import NEON
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+def test_the_thread_count_follows_the_environment(monkeypatch):
+    assert 1 <= host.current_machine().threads <= os.cpu_count()
+    monkeypatch.setenv("ADJOIN_NUM_THREADS", "3")
+    assert host.current_machine().threads == 3
+
+
+@pytest.mark.parametrize("setting", ["0", "-2", "two", "1.5", "1000000"])
+def test_a_bad_thread_count_is_refused(setting, monkeypatch):
+    monkeypatch.setenv("ADJOIN_NUM_THREADS", setting)
+    with pytest.raises(ArgumentError, match=f"ADJOIN_NUM_THREADS is '{setting}'"):
+        host.current_machine()
+
+
+@linux_only
+@pytest.mark.parametrize(
+    ("membership", "files", "cores"),
+    [
+        ("0::/a/b", {"a/b/cpu.max": "max 100000"}, 8),
+        ("0::/a/b", {"a/b/cpu.max": "600000 100000", "a/cpu.max": "250000 100000"}, 3),
+        ("0::/outside", {"cpu.max": "50000 100000"}, 1),
+        ("1:cpu,cpuacct:/", {"cpu,cpuacct/cpu.cfs_quota_us": "2000", "cpu,cpuacct/cpu.cfs_period_us": "1000"}, 2),
+        ("1:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "1000"}, 8),
+    ],
+)
+def test_a_control_group_limits_the_threads(membership, files, cores, tmp_path, monkeypatch):
+    for name, text in {"membership": membership, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(host, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(host, "_OWN_CGROUPS", tmp_path / "membership")
+    monkeypatch.setattr(host, "_cgroup_quotas", host._cgroup_quotas.__wrapped__)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)))
+    assert host.current_machine().threads == cores
+
+
+def test_a_replaced_machine_lasts_for_its_block():
+    real = host.current_machine()
+    with host.use_machine(NEON):
+        assert host.current_machine() == NEON
+    assert host.current_machine() == real
