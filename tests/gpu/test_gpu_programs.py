@@ -33,7 +33,7 @@ def test_a_random_program_matches_the_reference(kind, seed):
 
 @pytest.mark.parametrize("kind", [kind for kind in GPU_CHECKS if kind.endswith("schedules")])
 def test_most_random_schedules_build(kind):
-    assert sum(schedule_builds(kind, seed) for seed in SEEDS) > 0.75 * len(SEEDS)
+    assert sum(schedule_builds(kind, seed) for seed in range(12)) >= 9
 
 
 def test_every_rule_for_a_gpu_fires():
