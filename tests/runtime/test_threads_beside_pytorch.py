@@ -93,7 +93,7 @@ def check_every_way_to_hang():
 @pytest.mark.parametrize(
     "start",
     [
-        "import torch, test_threads as t; t.pytorch()",
+        "import torch, this_file as t; t.pytorch()",
         "import this_file as t; t.check_sum(); t.pytorch(); t.check_sum(); t.bind_something()",
     ],
     ids=["before", "after"],
@@ -119,7 +119,7 @@ assert os.wait()[1] == 0
 
 def test_without_pytorch_no_openmp_runtime_is_loaded():
     script = """
-import sys, test_threads as t
+import sys, this_file as t
 t.check_sum()
 assert "torch" not in sys.modules
 assert not any(name in open("/proc/self/maps").read() for name in ("libgomp", "libomp", "libiomp"))
