@@ -1,6 +1,6 @@
 """Adjoin: write the mathematics once, and get fused native code for it and its gradient."""
 
-from adjoin import compat, ops, te, topi
+from adjoin import compat, nn, numpy, ops, special, te, topi
 from adjoin.calling.functions import build, compile, lower
 from adjoin.calling.jit import jit
 from adjoin.errors import Error
@@ -17,8 +17,11 @@ __all__ = [
     "has_gpu",
     "jit",
     "lower",
+    "nn",
+    "numpy",
     "ops",
     "scan",
+    "special",
     "te",
     "topi",
 ]

@@ -42,6 +42,10 @@ class ShapeError(Error, ValueError):
     """A shape, rank or axis does not fit."""
 
 
+class IndexCountError(ShapeError, IndexError):
+    """A tensor is given the wrong number of indices."""
+
+
 class DTypeError(Error, TypeError):
     """A dtype does not fit."""
 

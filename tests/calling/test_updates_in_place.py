@@ -34,6 +34,11 @@ def made(text):
         "rows = list(x * 1); rows[0] += 5; return rows[0] * rows[1]",
         "s = x[0, 1]; t = s; s += 1; return x * t * s",
         "ys = [x * 1, x * 2]; ys[0] += 1; return ys[0] * ys[1]",
+        "y = x * 2; z = y; y += 1; return z",
+        "ps = [x * 1]; for p in ps: p -= 1; return ps",
+        "y = x * 1; for row in y: row += 1; return y",
+        "y = x > 2; z = y; y &= x < 5; return z",
+        "y = x * 1; y += 1; z = y; y += 1; return z[:, 0]",
     ],
 )
 def test_an_update_in_place_gives_numpy_s_result(text, run):
@@ -45,19 +50,13 @@ def test_an_update_in_place_gives_numpy_s_result(text, run):
 @pytest.mark.parametrize(
     "text",
     [
-        "y = x * 2; z = y; y += 1; return z",
-        "ps = [x * 1]; for p in ps: p -= 1; return ps",
-        "y = x * 1; for row in y: row += 1; return y",
         "y = x * 1; v = y[1:]; y *= 2; return v",
         "y = x * 1; v = y.T; v *= 2; return y",
         "y = x * 1; a, b = y[:2], y[1:]; a += 1; return b",
         "y = x * 1; v = topi.reshape(y, [-1])[2:]; w = y[1]; v += 1; return w",
-        "y = x > 2; z = y; y &= x < 5; return z",
-        "y = x * 1; y += 1; z = y; y += 1; return te.compute((3,), lambda i: z[i, 0])",
-        "return adjoin.scan(lambda h, r: (h, h.__iadd__(r)), x[0], x)[0]",
     ],
 )
-def test_another_name_for_what_was_updated_is_refused(text):
+def test_a_view_of_what_was_updated_is_refused(text):
     with pytest.raises(TraceError, match=r"used after the update in place at <string>:\d"):
         adjoin.jit(made(text))(M)
 

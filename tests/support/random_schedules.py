@@ -64,7 +64,7 @@ class Maker:
         return result
 
     def is_time(self, tensor, axis):
-        return axis.var in self.schedule.decisions.times(tensor.node.stage)
+        return axis.variable in self.schedule.decisions.times(tensor.node.stage)
 
     def add_stages(self):
         draw = self.draw
@@ -119,11 +119,11 @@ class Maker:
         axes, marks = loops(), {}
         for mark in ["vectorize", *["parallel"] * 2 * self.has_cores, "unroll"] if axes else []:
             axis = draw.choice([axes[-1], draw.choice(axes)] if mark == "vectorize" else axes)
-            if draw.random() < 0.5 and (mark != "unroll" or axis.var.size.interval[1] <= 8):
+            if draw.random() < 0.5 and (mark != "unroll" or axis.variable.size.interval[1] <= 8):
                 is_racy = axis.is_reduction and (mark == "parallel" or (mark == "vectorize" and is_ordered))
-                legal = not is_racy and marks.get(axis.var, mark) == mark
+                legal = not is_racy and marks.get(axis.variable, mark) == mark
                 self.apply(tensor, mark, axis, legal=legal)
-                marks |= {axis.var: mark} if legal else {}
+                marks |= {axis.variable: mark} if legal else {}
 
     def bind(self, tensor):
         """A stage inside another binds only threads, and only if they share it."""
@@ -134,9 +134,9 @@ class Maker:
             self.apply(tensor, "set_scope", "shared")
         tags = [f"{kind}.{axis}" for kind in ["threadIdx", "blockIdx"][: 1 if made.at else 2] for axis in "xy"]
         for axis in self.schedule[tensor].leaf_iter_vars:
-            is_short = made.at or axis.var.size.interval[1] <= 32
+            is_short = made.at or axis.variable.size.interval[1] <= 32
             choices = [tag for tag in tags if is_short or tag.startswith("block")]
-            if choices and not (axis.is_reduction or axis.var in made.marks or self.is_time(tensor, axis)):
+            if choices and not (axis.is_reduction or axis.variable in made.marks or self.is_time(tensor, axis)):
                 tags.remove(tag := draw.choice(choices))
                 self.apply(tensor, "bind", axis, te.thread_axis(tag))
 

@@ -13,6 +13,7 @@ from adjoin import te
 
 LIST = Path(__file__).with_name("public_names.txt")
 MODULES = ["adjoin", "adjoin.te", "adjoin.topi", "adjoin.topi.nn", "adjoin.ops", "adjoin.compat"]
+MODULES += ["adjoin.numpy", "adjoin.nn", "adjoin.special"]
 
 
 def described(name, value):
@@ -30,7 +31,7 @@ def members(name, value):
 
 
 # Attributes that the compiler's own packages share, and no page of the manual shows.
-INTERNAL = {"aliases", "counts", "element", "is_index", "node", "overwritten", "rounded", "stage", "unwrapped", "weak"}
+INTERNAL = {"counts", "element", "is_index", "is_known", "node", "parts", "rounded", "stage", "unwrapped", "weak"}
 
 
 def public_names():

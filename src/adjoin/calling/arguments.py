@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from adjoin.errors import TraceError
 from adjoin.language import nesting, overwrites
 from adjoin.language.nesting import Path
 from adjoin.language.operators import Operators
-from adjoin.language.tensor import Tensor, as_node, is_array
+from adjoin.language.tensor import Tensor, as_tensor, is_array
 
 Named = Sequence[tuple[str, Any]]
 
@@ -94,7 +95,9 @@ def _with(named: Named, replaced: Mapping[Path, Any]) -> Named:
 
 def run(fn: Callable[..., Any], named: Named, positional: int, stand_ins: Mapping[Path, Any]) -> Any:
     """Call `fn` on copies of the caller's containers. A change that the caller would never see is refused."""
-    tensors = {path: overwrites.as_argument(t) for path, t in stand_ins.items() if isinstance(t, Tensor)}
+    tensors = {nesting.show(path): t for path, t in stand_ins.items() if isinstance(t, Tensor)}
+    for tensor in tensors.values():
+        overwrites.aliases(tensor)  # which makes one with no axes an array, and not a scalar
     named = _with(named, stand_ins)
     before = [(path, box, _contents(box)) for name, value in named for path, box in _containers(value, (name,))]
     result = fn(*(value for _, value in named[:positional]), **dict(named[positional:]))
@@ -105,9 +108,8 @@ def run(fn: Callable[..., Any], named: Named, positional: int, stand_ins: Mappin
                 f"the function changes its argument {name!r}, a {kind}, but the caller's {kind} would not change. "
                 f"Work on a copy, such as {kind}({name}), and return it."
             )
-    if any(tensor.overwritten for tensor in tensors.values()):
-        outputs = [as_node(leaf) for leaf in nesting.leaves(result, "result").values() if isinstance(leaf, Operators)]
-        overwrites.check_used({nesting.show(path): tensor for path, tensor in tensors.items()}, outputs)
+    outputs = (leaf for leaf in nesting.leaves(result, "result").values() if isinstance(leaf, Operators))
+    overwrites.check_used(tensors, functools.cache(lambda: [part for y in outputs for part in as_tensor(y).parts]))
     return result
 
 

@@ -96,6 +96,11 @@ class Jitted(statics.Traceable):
         if holds():
             return call(*values)
         if nesting.holds(values, Operators):
+            if nested.are_values(self._fn, values):
+                args, kwargs = nesting.map_leaves(
+                    lambda a, _: np.asarray(a) if isinstance(a, Operators) else a, (args, kwargs)
+                )
+                return self(*args, **kwargs)
             return nested.call(self._fn, self._named(args, kwargs), len(args), self._static)
         arguments = self._arguments(args, kwargs)
         if None not in key:

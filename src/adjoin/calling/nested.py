@@ -2,18 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from adjoin.calling.arguments import Named, run
+from adjoin.captures import owners
 from adjoin.ir import build, dtypes, graph
 from adjoin.ir.dtypes import FLOAT64, DType
 from adjoin.ir.expr import loads
 from adjoin.language import nesting, tracing
 from adjoin.language.nesting import Path
+from adjoin.language.operators import Operators
 from adjoin.language.scalar import Expr, axes_in, scalar
 from adjoin.language.tensor import Tensor, as_node, is_array
+
+
+def are_values(fn: Callable[..., Any], arguments: Sequence[Any]) -> bool:
+    """Whether a call at a prompt is given only tensors that have values. Then it runs, so that no graph keeps growing.
+
+    Our own operators always add stages, since a schedule may name those.
+    """
+    tensors = [leaf for leaf in nesting.leaves(tuple(arguments), "").values() if isinstance(leaf, Operators)]
+    return not (tracing.current().is_jitted or owners.is_ours(fn)) and all(
+        isinstance(t, Tensor) and t.is_known for t in tensors
+    )
 
 
 def call(fn: Callable[..., Any], named: Named, positional: int, static: set[str]) -> Any:

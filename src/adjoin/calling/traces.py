@@ -75,10 +75,10 @@ class Traces:
 
 def _holds_a_result(value: Any, since: int) -> bool:
     """Whether some tensor in `value` is computed from the arguments of the trace that began at the serial `since`."""
-    nodes = []
+    nodes: list[graph.Tensor] = []
     for leaf in nesting.leaves(value, "").values():
-        if isinstance(leaf, Tensor) and not leaf.overwritten:
-            nodes.append(leaf.node)
+        if isinstance(leaf, Tensor | graph.Tensor):
+            nodes += leaf._parts if isinstance(leaf, Tensor) else [leaf]
         elif isinstance(leaf, Expr):
             nodes += graph.define("stored", (), leaf.node).stage.inputs
     return any(isinstance(s, graph.Input) and s.value is None and s.serial > since for s in graph.stages(nodes))

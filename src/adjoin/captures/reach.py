@@ -263,6 +263,8 @@ class Reach:
             self._spread_library_function(name, value)
         elif not owners.is_ours(kind):
             self._spread_object(name, value)
+        elif "_parts" in getattr(kind, "__slots__", ()):  # a tensor, which can be updated in place
+            self._slot(name, value, "_parts")
         else:
             self._loosen(name, getattr(value, "__dict__", {}).get("__wrapped__"))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -67,6 +68,19 @@ class Name(str):
         name = other.name if isinstance(other, np.dtype) else other
         return str(self) == (str(name).removeprefix("torch.") if type(name).__module__ == "torch" else name)
 
+    @property
+    def name(self) -> str:
+        return str(self)
+
+    @property
+    def itemsize(self) -> int:
+        return parse(self).bytes if self in BY_NAME else np.dtype(str(self)).itemsize
+
+    @property
+    def kind(self) -> str:
+        """NumPy's letter."""
+        return self.removeprefix("b")[0] if self != "bool" else "b"
+
     def __ne__(self, other: Any) -> bool:
         return not self == other
 
@@ -89,6 +103,7 @@ FLOAT16 = _define("float16", "float", 16)
 BFLOAT16 = _define("bfloat16", "float", 16)
 FLOAT32 = _define("float32", "float", 32)
 FLOAT64 = _define("float64", "float", 64)
+_PARTS = {"complex64": FLOAT32, "complex128": FLOAT64}
 
 
 def parse(dtype: Any) -> DType:
@@ -99,6 +114,16 @@ def parse(dtype: Any) -> DType:
         return BY_NAME[dtype if isinstance(dtype, str) or dtype is None else np.dtype(dtype).name]  # type: ignore[index]
     except (KeyError, TypeError, ValueError):
         raise DTypeError(f"the dtype {dtype!r} is not supported. Use one of {', '.join(BY_NAME)}.") from None
+
+
+def parse_parts(dtype: Any) -> tuple[DType, ...]:
+    """As `parse`, but a complex dtype gives that of its real part and that of its imaginary part."""
+    name = np.dtype(dtype).name if isinstance(dtype, type | np.dtype) else dtype
+    return (_PARTS[name],) * 2 if isinstance(name, str) and name in _PARTS else (parse(dtype),)
+
+
+def name_of(parts: Sequence[DType]) -> Name:
+    return Name(parts[0].name if len(parts) == 1 else f"complex{2 * parts[0].bits}")
 
 
 def promote(a: DType, b: DType) -> DType:

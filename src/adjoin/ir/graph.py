@@ -109,6 +109,11 @@ class Stage:
         return tuple({read.source: None for read in reads if isinstance(read.source, Tensor)})
 
     @cached_property
+    def facts(self) -> dict[Any, Any]:
+        """What has been found out about it, such as the values of its outputs."""
+        return {}
+
+    @cached_property
     def loops(self) -> tuple[Var, ...]:
         return tuple({axis: None for update in self.updates for axis in update.axes})
 

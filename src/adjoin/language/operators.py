@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from numbers import Number
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
-from adjoin.errors import MissingAttributeError, ShapeError, TraceError
+from adjoin.errors import ShapeError, TraceError
 
 # NumPy turns `array * tensor` into a ufunc call. This is the method that Python would have tried next.
 _COMPARISONS = {
@@ -19,7 +19,7 @@ _COMPARISONS = {
     np.equal: "__eq__",
     np.not_equal: "__ne__",
 }
-_REFLECTIONS: dict[Any, str] = {
+REFLECTIONS: dict[Any, str] = {
     np.add: "__radd__",
     np.subtract: "__rsub__",
     np.multiply: "__rmul__",
@@ -100,49 +100,29 @@ class Operators:
         return self @ other
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
-        if ufunc not in _REFLECTIONS or method != "__call__" or options or operands[-1] is not self:
-            raise TraceError(
-                f"NumPy's {ufunc.__name__} cannot run on {self}, which has no value until the compiled code runs. "
-                "Use the functions of te and topi, and write `a = a + t` for `a += t` on an array."
-            )
-        other = operands[0]
+        is_operator = ufunc in REFLECTIONS and method == "__call__" and not options and operands[-1] is self
+        return self._reflected(ufunc, operands[0]) if is_operator else self._not_a_number()
+
+    def _reflected(self, ufunc: np.ufunc, other: Any) -> Any:
         if ufunc in _COMPARISONS and isinstance(other, np.ndarray) and not other.ndim:
             other = other[()]  # NumPy made an array of its scalar
-        return getattr(self, _REFLECTIONS[ufunc])(other)
+        return getattr(self, REFLECTIONS[ufunc])(other)
 
     def __deepcopy__(self, _: Any = None) -> Any:
         return self
 
     __copy__ = __deepcopy__
 
-    if not TYPE_CHECKING:  # or a type checker would accept any attribute
-
-        def __getattr__(self, name):
-            # Libraries probe for private names, and describing `self` needs those that it has.
-            if name.startswith("_"):
-                raise AttributeError(name)
-            raise MissingAttributeError(
-                f"{self} has no attribute {name!r}. Use the functions of topi, as in topi.sum(x) for x.sum()."
-            )
-
     def __bool__(self) -> bool:
         raise TraceError(
             f"Python's `if`, `and`, `or`, `min` and `max` cannot test {self}: its value is not known until the "
-            "compiled code runs. Use te.if_then_else or topi.where, te.all and te.any, or te.min and te.max; "
+            "compiled code runs. Use np.where, & and |, or np.minimum and np.maximum; in te.compute, te.if_then_else; "
             "to fix a float argument of a jitted function, name it in static=."
         )
 
     def _not_a_number(self, *_: Any, **__: Any) -> NoReturn:
         raise TraceError(
             f"{self} has no value until the compiled code runs, so Python and NumPy cannot use it as a number or "
-            "an array. Use the functions of te and topi. To index a NumPy array by an axis, wrap it in te.const; "
+            "an array. Use the functions of adjoin.numpy. To index a NumPy array by an axis, wrap it in te.const; "
             "to fix a float argument of a jitted function, name it in static=."
         )
-
-    __float__ = __round__ = __array__ = _not_a_number
-
-    def __index__(self) -> int:
-        self._not_a_number()
-
-    def __format__(self, spec: str) -> str:
-        return self._not_a_number() if spec else str(self)

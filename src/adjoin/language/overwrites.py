@@ -1,109 +1,113 @@
-"""`x += y` in a jitted function.
+"""`x += y` and `x[i] = y`.
 
-In NumPy it changes an array, and every other name and view of that array. Here it makes a new tensor. So the old one,
-and each view that shares an element with it, may not be used again: a function gives NumPy's result or is refused.
+What users hold is a handle on nodes of the graph, which never change. An update gives the handle new nodes, so every
+name for it sees them, as in NumPy. One through a slice also updates the tensor that was sliced. Any other view that
+shares an element with it may not be used again: a function gives NumPy's result, or is refused.
 """
 
 from __future__ import annotations
 
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, TypeVar
+from typing import Any, Protocol
 
 from adjoin.errors import Origin, TraceError, user_origin
 from adjoin.ir import graph, index, transform, walks
 from adjoin.ir.expr import Load
+from adjoin.language import updates
+
+Parts = tuple[graph.Tensor, ...]  # one node, or the real and the imaginary part
 
 
 class Handle(Protocol):
     """A tensor as users hold it."""
 
-    _node: graph.Tensor
-    aliases: Aliases | None
-    overwritten: Overwrite | None
-
-
-Held = TypeVar("Held", bound=Handle)
+    _parts: Parts
+    _aliases: Aliases | None
 
 
 @dataclass
 class Aliases:
-    """The tensors that would share memory with one in NumPy."""
+    """The tensors that would share memory with one in NumPy, and what has been written to it."""
 
     base: Handle | None = None
+    view: graph.Tensor | None = None  # its first node, which reads `base`
+    keys: Sequence[Any] | None = None  # with which `base` was sliced, if it was
     views: list[weakref.ref[Handle]] = field(default_factory=list)
+    written_at: Origin | None = None
+    stale_since: Origin | None = None
 
 
-@dataclass(frozen=True)
-class Overwrite:
-    origin: Origin
-    result: Handle
+def aliases(tensor: Handle) -> Aliases:
+    tensor._aliases = tensor._aliases or Aliases()
+    return tensor._aliases
 
-    def error(self, old: graph.Tensor) -> TraceError:
-        return TraceError(
-            f"{old.name!r} is used after the update in place at {self.origin}, which in NumPy would have changed it "
-            "through another name or a view. A tensor cannot change: write `y = x + 1` for `x += 1`, and use `y`, as "
-            "in `ps = [p - g for p, g in zip(ps, gs)]`."
+
+def note_view(base: Handle, view: Handle, keys: Sequence[Any] | None) -> None:
+    view._aliases = Aliases(base, view._parts[0], keys)
+    aliases(base).views.append(weakref.ref(view))
+
+
+def check_fresh(tensor: Handle) -> None:
+    if tensor._aliases and (origin := tensor._aliases.stale_since):
+        raise TraceError(
+            f"{tensor._parts[0].name!r} is used after the update in place at {origin}, which in NumPy would have "
+            "changed it through a view. Take the view again after the update, or update a .copy()."
         )
 
 
-def _aliases(tensor: Handle) -> Aliases:
-    tensor.aliases = tensor.aliases or Aliases()
-    return tensor.aliases
+def write(tensor: Handle, parts: Parts, through: Handle | None = None) -> None:
+    """Give the handle new nodes. `through` is the slice of it that was updated, if only that part has changed."""
+    origin, own = user_origin(), aliases(tensor)
+    _mark_stale([view for view in _views(tensor) if through is None or not _is_spared(view, through)], origin)
+    tensor._parts, own.written_at = parts, origin
+    if own.base is not None and own.keys is not None:
+        pairs = zip(own.base._parts, parts, strict=True)
+        write(own.base, tuple(updates.updated(old, own.keys, new, "set") for old, new in pairs), through=tensor)
+    elif own.base is not None:
+        root = own.base
+        while (outer := aliases(root).base) is not None:
+            root = outer
+        _mark_stale([root], origin, lambda view: view is tensor)
+        own.base = None
 
 
-def as_argument(tensor: Held) -> Held:
-    """Mark it as an array even if it has no axes. Any other tensor of no axes is like a scalar of NumPy's."""
-    _aliases(tensor)
-    return tensor
-
-
-def note_view(base: Handle, view: Handle) -> None:
-    _aliases(view).base = base
-    _aliases(base).views.append(weakref.ref(view))
-
-
-def overwrite(old: Handle, result: Handle) -> None:
-    event = Overwrite(user_origin(), result)
-    _aliases(result)
-    touched, inner = [old], old
-    while (base := _aliases(inner).base) is not None:
-        base.overwritten = event
-        touched += [view for view in _views(base) if view is not inner and not _are_apart(view._node, inner._node)]
-        inner = base
-    while touched:
-        tensor = touched.pop()
-        tensor.overwritten = event
-        touched += _views(tensor)
+def _mark_stale(tensors: list[Handle], origin: Origin, is_kept: Callable[[Handle], bool] = lambda _: False) -> None:
+    while tensors:
+        if not is_kept(tensor := tensors.pop()):
+            aliases(tensor).stale_since = origin
+            tensors += _views(tensor)
 
 
 def _views(tensor: Handle) -> list[Handle]:
-    return [view for ref in _aliases(tensor).views if (view := ref()) is not None]
+    """The live ones. The others are forgotten, so that a loop of updates takes linear time."""
+    found = [view for ref in aliases(tensor).views if (view := ref()) is not None and not aliases(view).stale_since]
+    aliases(tensor).views = list(map(weakref.ref, found))
+    return found
 
 
-def _are_apart(a: graph.Tensor, b: graph.Tensor) -> bool:
-    """Whether two views of one tensor are sure to share no element, as the parts of a split are."""
+def _is_spared(view: Handle, written: Handle) -> bool:
+    """Whether it is the one that was written, or is sure to have no element of that, as two parts of a split are."""
     boxes = []
-    for view in (a, b):
-        match view.stage:
+    for node in (aliases(view).view, aliases(written).view):
+        match node and node.stage:
             case graph.Compute(axes=axes, values=(Load(_, indices),)):
-                boxes.append([index.span(position, axes) for position in indices])
+                boxes.append([None if position.reads else index.span(position, axes) for position in indices])
             case _:
-                return False
+                return view is written
     spans = [(p, q) for p, q in zip(*boxes, strict=True) if p and q]
-    return any(index.proves_le(index.add(p[1], 1), q[0]) or index.proves_le(index.add(q[1], 1), p[0]) for p, q in spans)
+    is_apart = any(index.proves_le(index.add(a[1], 1), b[0]) for p, q in spans for a, b in ((p, q), (q, p)))
+    return view is written or is_apart
 
 
-def check_used(arguments: Mapping[str, Handle], outputs: Sequence[graph.Tensor]) -> None:
-    """The caller's arrays are never written, so an update of an argument that no result uses is lost."""
-    used = set(walks.walk(outputs, lambda tensor: transform.sources(tensor.stage)))
+def check_used(arguments: Mapping[str, Handle], outputs: Callable[[], Sequence[graph.Tensor]]) -> None:
+    """The caller's arrays are not written, so an update of an argument that no result uses would be lost."""
     for name, tensor in arguments.items():
-        event = tensor.overwritten
-        while event and event.result.overwritten:
-            event = event.result.overwritten
-        if event and event.result._node not in used:
-            raise TraceError(
-                f"the update in place of the argument {name!r} at {event.origin} would be lost: the caller's arrays "
-                "are never written, and no result uses the new value. Return it."
-            )
+        if origin := tensor._aliases and (tensor._aliases.stale_since or tensor._aliases.written_at):
+            used = walks.walk(outputs(), lambda node: transform.sources(node.stage))
+            if aliases(tensor).stale_since or set(tensor._parts).isdisjoint(used):
+                raise TraceError(
+                    f"the update in place of the argument {name!r} at {origin} would be lost: no result uses the new "
+                    "value. Return it, or name the argument in inplace=."
+                )

@@ -30,20 +30,20 @@ class Range(NamedTuple):
 
 
 class Axis(Expr):
-    """A loop index. Its `var` counts from 0; a range that depends on other axes is cut short by `guard`."""
+    """A loop index. Its `variable` counts from 0; a range that depends on other axes is cut short by `guard`."""
 
-    __slots__ = ("guard", "is_reduction", "var")
+    __slots__ = ("guard", "is_reduction", "variable")
 
     def __init__(
         self, var: ir.Var, start: ir.Expr = index.ZERO, guard: ir.Expr = ir.TRUE, is_reduction: bool = False
     ) -> None:
         super().__init__(index.add(var, start), weak=True)
-        self.var, self.guard, self.is_reduction, self.counts = var, guard, is_reduction, True
+        self.variable, self.guard, self.is_reduction, self.counts = var, guard, is_reduction, True
 
     @property
     def dom(self) -> Range:
         """Where it starts, and its greatest length."""
-        return Range(*sizes.public([index.sub(self.node, self.var), self.var.size]))
+        return Range(*sizes.public([index.sub(self.node, self.variable), self.variable.size]))
 
 
 def reduce_axis(dom: Sequence[Any], name: str = "k") -> Axis:
@@ -72,14 +72,14 @@ def reduce_axis(dom: Sequence[Any], name: str = "k") -> Axis:
 
 def reduce(reducer: Reducer, items: Sequence[Expr], axis: Any, where: Any) -> list[Expr]:
     axes = list(axis) if isinstance(axis, tuple | list) else [axis]
-    if len({one.var for one in axes if isinstance(one, Axis) and one.is_reduction}) < len(axes):
+    if len({one.variable for one in axes if isinstance(one, Axis) and one.is_reduction}) < len(axes):
         raise TraceError(
             f"te.{reducer.name} reduces over distinct axes made by te.reduce_axis, but got axis={axis!r}. "
             "Give such axes, or use topi to reduce a whole tensor over an axis number."
         )
     guard = logic.both(*(one.guard for one in axes), ir.TRUE if where is None else condition(where))
     values = tuple(build.cast(item.node, item.element.arithmetic) for item in items)
-    stage = nest(reducer, values, tuple(one.var for one in axes), guard)
+    stage = nest(reducer, values, tuple(one.variable for one in axes), guard)
     return [Expr(output(*stage.axes), item.element) for output, item in zip(stage.outputs, items, strict=True)]
 
 

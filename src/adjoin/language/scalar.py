@@ -19,8 +19,10 @@ from adjoin.ir.dtypes import BOOL, FLOAT64, INT64, DType
 from adjoin.ir.limits import MOST_AXES
 from adjoin.ir.requirements import required
 from adjoin.language import tracing
+from adjoin.language.methods import Array, namespace
 from adjoin.language.operators import Operators, is_unrelated
 from adjoin.language.tracing import default_float
+from adjoin.language.values import is_known, value_of
 
 _index_dtype: ContextVar[DType] = ContextVar("index_dtype", default=INT64)
 
@@ -35,7 +37,7 @@ def indices_as(dtype: DType) -> Iterator[None]:
         _index_dtype.reset(token)
 
 
-class Expr(Operators):
+class Expr(Array):
     """One symbolic value: an element, an index or a size.
 
     A *weak* one (a Python number, a size or an axis) takes the dtype of what it meets. Until then
@@ -46,6 +48,7 @@ class Expr(Operators):
     """
 
     __slots__ = ("counts", "element", "node", "unwrapped", "weak")
+    shape = ()
 
     def __init__(self, node: ir.Expr, element: DType | None = None, weak: bool = False) -> None:
         # No stage could hold it, and each further axis makes the next operation slower.
@@ -61,8 +64,30 @@ class Expr(Operators):
         self.unwrapped: Expr | None = None
 
     @property
-    def dtype(self) -> str:
+    def dtype(self) -> dtypes.Name:  # type: ignore[override]
         return dtypes.Name(self.element.name)
+
+    @property
+    def is_known(self) -> bool:
+        return is_known(self.node)
+
+    def _value(self) -> Any:
+        return value_of(graph.define("scalar", (), self.rounded()))
+
+    @property
+    def T(self) -> Expr:
+        return self
+
+    @property
+    def real(self) -> Expr:
+        return self
+
+    @property
+    def imag(self) -> Any:
+        return namespace().zeros_like(self)
+
+    def copy(self) -> Expr:
+        return self
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -80,7 +105,9 @@ class Expr(Operators):
             raise AttributeError("value")  # `__getattr__` then explains
         return self.node.value
 
-    def astype(self, dtype: Any) -> Expr:
+    def astype(self, dtype: Any, copy: bool = True) -> Expr:
+        if len(dtypes.parse_parts(dtype)) == 2:
+            return namespace().asarray(self).astype(dtype)  # type: ignore[no-any-return]
         return Expr(_converted(self, dtypes.parse(dtype)))
 
     def rounded(self) -> ir.Expr:
@@ -93,13 +120,15 @@ class Expr(Operators):
                 return combine(operand, name, operands)
         return apply(name, *operands)
 
-    def __getitem__(self, key: Any) -> NoReturn:
+    def __getitem__(self, key: Any) -> Any:
+        if not axes_in(self.node) and not any(map(is_integer, key if isinstance(key, tuple) else [key])):
+            return namespace().asarray(self)[key]
         raise ShapeError(f"{self} is one element, so it cannot be indexed or unpacked. Give fewer indices.")
 
     def __bool__(self) -> bool:
         if isinstance(self.node, ir.Const):
             return bool(self.node.value)
-        holds = tracing.decide(condition(self))
+        holds = None if self.node.reads else tracing.decide(condition(self))
         return super().__bool__() if holds is None else holds
 
     def __hash__(self) -> int:
@@ -120,15 +149,14 @@ class Expr(Operators):
             )
         super()._not_a_number()
 
-    __float__ = __round__ = __array__ = _not_a_number
-
     def __index__(self) -> int:
         if isinstance(self.node, ir.Const) and self.element.is_integer:
             return int(self.node.value)
-        self._not_a_number()
+        return super().__index__()
 
     def __repr__(self) -> str:
-        return printer.show(self.node)
+        is_shown = self.node.reads and not tracing.current().is_jitted and self.is_known
+        return str(self._value()) if is_shown else printer.show(self.node)
 
 
 def _of_sizes(name: str) -> Any:

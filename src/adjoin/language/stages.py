@@ -53,7 +53,8 @@ def _axes(shape: Shape, function: Callable[..., Any], name: str) -> tuple[ir.Var
 
 def compute(name: str, shape: Shape, function: Callable[..., Any]) -> graph.Tensor | list[graph.Tensor]:
     axes = _axes(shape, function, name)
-    result = function(*map(Axis, axes))
+    with indexing.in_formula():
+        result = function(*map(Axis, axes))
     if result is None:
         raise TraceError(f"the function of {name!r} returned None. Return the element at its indices.")
     if isinstance(result, tuple | list) and result:
@@ -88,14 +89,16 @@ def scatter(
     if combine not in ("sum", "max", "min"):
         raise ArgumentError(f'{name!r} has combine={combine!r}. Use "sum", "max" or "min".')
     axes = _axes(values.shape, index_fn, name)
-    keys = index_fn(*map(Axis, axes))
+    with indexing.in_formula():
+        keys = index_fn(*map(Axis, axes))
     keys = keys if isinstance(keys, tuple | list) else [keys]
     if len(keys) != len(shape):
         raise ShapeError(
             f"{name!r} has the shape {printer.show_shape(shape)}, but its function gives {len(keys)} indices. "
             "Give one for each axis."
         )
-    indices = [indexing.position(key, extent, repr(name)) for key, extent in zip(keys, shape, strict=True)]
+    with indexing.in_formula():
+        indices = [indexing.position(key, extent, repr(name)) for key, extent in zip(keys, shape, strict=True)]
     _check_closed(name, axes, indices)
     dtype = values.dtype if combine != "sum" and wanted is None else reduction.total_dtype(values.dtype, wanted)
     combine = "max" if combine == "sum" and dtype is dtypes.BOOL else combine
@@ -139,7 +142,7 @@ def matmul(a: graph.Tensor, b: graph.Tensor, swap_a: bool = False, swap_b: bool 
 
     def read(tensor: graph.Tensor, kept: Sequence[ir.Var], at: int) -> Expr:
         others = (*sizes.broadcast_indices(tensor.shape[:-2], lead, batch), *kept)
-        return Expr(tensor(*others[:at], k.var, *others[at:]))
+        return Expr(tensor(*others[:at], k.variable, *others[at:]))
 
     product = read(a, row, in_a) * read(b, column, in_b)
     return define("matmul", axes, [reduction.reduce_builtin("sum", product, k)]).outputs[0]

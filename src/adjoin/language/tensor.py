@@ -2,66 +2,95 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterator, Sequence, ValuesView
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence, ValuesView
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn, TypeGuard
 
 import numpy as np
 
-from adjoin.errors import ShapeError, TraceError
-from adjoin.ir import dtypes, graph, printer, walks
-from adjoin.language import indexing, nesting, sizes, stages, tracing
+from adjoin.errors import BoundsError, DTypeError, ShapeError, TraceError
+from adjoin.ir import build, dtypes, graph, printer, walks
+from adjoin.language import complexes, indexing, nesting, overwrites, sizes, stages, tracing, updates, values
+from adjoin.language.complexes import Pair
+from adjoin.language.methods import Array, namespace
 from adjoin.language.operators import Operators, is_unrelated
-from adjoin.language.overwrites import Aliases, Overwrite, note_view, overwrite
+from adjoin.language.overwrites import Aliases, Parts
 from adjoin.language.reduction import Axis
-from adjoin.language.scalar import SCALARS, Expr, apply, axes_in, combine, scalar
+from adjoin.language.scalar import (
+    SCALARS,
+    Expr,
+    apply,
+    axes_in,
+    check_integer,
+    combine,
+    common_dtype,
+    is_integer,
+    scalar,
+)
 from adjoin.weak import WeakValues
 
-# One wrapper for each node, so that tensors can be dict keys although `==` compares elements.
-_wrappers: WeakValues[Tensor] = WeakValues()
+# The latest handle on each node. Outside a jitted function it is the only one, so that tensors can be dict keys.
+_handles: WeakValues[Tensor] = WeakValues()
 # A graph that a Python loop keeps growing is refused as it grows. A prime, so that no loop falls into step with it.
 _COUNTED_EVERY, _wrapped = 8191, itertools.count(1)
+_PROMPT = "made at a prompt"
+_KINDS = "buifc"  # NumPy updates an array in place only with values of its own kind or an earlier one
 
 
 def _in_place(operation: Callable[[Any, Any], Any]) -> Callable[[Tensor, Any], Any]:
     def method(self: Tensor, other: Any) -> Any:
         result = operation(self, other)
-        # Outside a jitted function `x += y` only rebinds the name, as in TVM. So it does on NumPy's scalars.
-        if tracing.current().is_jitted and isinstance(result, Tensor) and (self.ndim or self.aliases):
-            overwrite(self, result)
-        return result
+        if not (isinstance(result, Tensor) and self._is_mutable and (tracing.current().is_jitted or result.is_known)):
+            return result
+        is_narrowed = _KINDS.index(result.dtype.kind) > _KINDS.index(self.dtype.kind)
+        if is_narrowed or not sizes.shapes_agree(result._parts[0].shape, self._parts[0].shape):
+            error = DTypeError if is_narrowed else ShapeError
+            raise error(f"{self} cannot be updated in place to hold {result}. Write `x = x + y` for `x += y`.")
+        overwrites.write(self, result.astype(self.dtype).parts)
+        return self
 
     return method
 
 
-class Tensor(Operators):
-    """A symbolic array: a placeholder, a captured array or the result of a stage."""
+class Tensor(Array):
+    """A symbolic array: a handle on a placeholder, a captured array or the result of a stage.
 
-    __slots__ = ("__weakref__", "_node", "aliases", "overwritten")
-    _node: graph.Tensor
-    aliases: Aliases | None
-    overwritten: Overwrite | None
+    A complex one has a node for each of its two `parts`. Asking it for its one `node` is an error, so a function that
+    knows nothing of complex numbers refuses them.
+    """
 
-    def __new__(cls, node: graph.Tensor) -> Tensor:
-        wrapper = _wrappers.get(id(node))
-        if wrapper is None or wrapper.overwritten:
-            wrapper = _wrappers[id(node)] = cls._wrap(node)
+    __slots__ = ("__weakref__", "_aliases", "_parts")
+    _parts: Parts
+    _aliases: Aliases | None
+
+    def __new__(cls, *parts: graph.Tensor) -> Tensor:
+        context = tracing.current()
+        if context.is_prompt:
+            parts[0].stage.facts[_PROMPT] = True
+        handle = None if context.is_jitted else _handles.get(id(parts[0]))
+        if handle is None or handle._parts != parts or handle._is_mutable:
+            handle = _handles[id(parts[0])] = object.__new__(cls)
+            handle._parts, handle._aliases = parts, None
             if not next(_wrapped) % _COUNTED_EVERY:
-                _check_growth(node)
-        return wrapper
+                _check_growth(parts[0])
+        return handle
 
-    @classmethod
-    def _wrap(cls, node: graph.Tensor) -> Tensor:
-        wrapper = object.__new__(cls)
-        wrapper._node, wrapper.aliases, wrapper.overwritten = node, None, None
-        return wrapper
+    @property
+    def _is_mutable(self) -> bool:
+        """Where a graph is made from placeholders, as in TVM, `x += y` only rebinds the name."""
+        if tracing.current().is_jitted:
+            # A result with no axes is like a scalar of NumPy's, but an argument is an array.
+            return bool(self.ndim or self._aliases)
+        return self.is_known
 
     def copy(self) -> Tensor:
         """The same values, which an update of this tensor in place leaves alone."""
-        return self._wrap(self.node) if tracing.current().is_jitted else self
+        return Tensor(*self.parts)
 
     def __copy__(self, _: Any = None) -> Tensor:
         return self.copy()
@@ -69,27 +98,40 @@ class Tensor(Operators):
     __pos__ = __deepcopy__ = __copy__
 
     @property
+    def parts(self) -> Parts:
+        overwrites.check_fresh(self)
+        return self._parts
+
+    @property
     def node(self) -> graph.Tensor:
-        if self.overwritten:
-            raise self.overwritten.error(self._node)
-        return self._node
+        if len(self._parts) > 1:
+            raise DTypeError(f"{self} is complex, and this takes only real numbers. Use its .real, .imag or abs.")
+        return self.parts[0]
 
     @property
     def name(self) -> str:
-        return self._node.name
+        return self._parts[0].name
 
     @property
-    def shape(self) -> tuple[Any, ...]:
+    def shape(self) -> tuple[Any, ...]:  # type: ignore[override]
         """An int for each static size, and an expression for each symbolic one."""
-        return sizes.public(self._node.shape)
+        return sizes.public(self._parts[0].shape)
 
     @property
     def ndim(self) -> int:
-        return len(self._node.shape)
+        return len(self._parts[0].shape)
 
     @property
-    def dtype(self) -> str:
-        return dtypes.Name(self._node.dtype.name)
+    def dtype(self) -> dtypes.Name:  # type: ignore[override]
+        return dtypes.name_of([part.dtype for part in self._parts])
+
+    @property
+    def is_known(self) -> bool:
+        return all(values.are_known([part]) for part in self._parts)
+
+    def _value(self) -> Any:
+        real, *imag = map(values.value_of, self.parts)
+        return np.stack([real, *imag], axis=-1).view(str(self.dtype))[..., 0] if imag else real
 
     @property
     def op(self) -> Operation:
@@ -103,28 +145,54 @@ class Tensor(Operators):
     @property
     def T(self) -> Tensor:
         """The tensor with its axes reversed."""
-        return view(self, graph.tabulate(self.name, self.node.shape[::-1], lambda *i: self.node(*i[::-1])))
+        return view(self, *(graph.tabulate(p.name, p.shape[::-1], lambda *i, p=p: p(*i[::-1])) for p in self.parts))
 
-    def astype(self, dtype: Any) -> Tensor:
-        converted = stages.converted(self.node, dtypes.parse(dtype))
-        return self.copy() if converted is self.node else Tensor(converted)
+    @property
+    def real(self) -> Tensor:
+        return view(self, self.parts[0]) if len(self._parts) > 1 else self
+
+    @property
+    def imag(self) -> Tensor:
+        return view(self, self.parts[1]) if len(self._parts) > 1 else Tensor(_zeros(self.node))
+
+    @property
+    def at(self) -> _At:
+        """`x.at[keys].set(v)`, `.add`, `.max` and `.min` give a new tensor, as in JAX."""
+        return _At(self)
+
+    def astype(self, dtype: Any, copy: bool = True) -> Tensor:
+        wanted, parts = dtypes.parse_parts(dtype), self.parts
+        if len(parts) > len(wanted):
+            # A bool says whether it is zero. Any other real dtype would lose the imaginary part unseen.
+            return operate("ne", self, 0) if wanted[0] is dtypes.BOOL else Tensor(self.node)
+        parts = (*parts, _zeros(parts[0]))[: len(wanted)] if len(parts) < len(wanted) else parts
+        converted = tuple(map(stages.converted, parts, wanted))
+        return self if converted == self._parts and not copy else Tensor(*converted)
 
     def __call__(self, *indices: Any) -> Expr:
         return indexing.element(self.node, indices)
 
     def __getitem__(self, key: Any) -> Any:
-        keys = key if isinstance(key, tuple) else (key,)
-        if any(isinstance(k, list) or (isinstance(k, Tensor | np.ndarray) and k.ndim) for k in keys):
-            raise TraceError(f"{self.name!r} is indexed by a whole array. Use topi.take, or topi.where for a mask.")
-        if not any(map(indexing.is_slicing, keys)):
+        keys = _keys(self, key)
+        if len(self._parts) == 1 and not any(indexing.is_slicing(k) or isinstance(k, graph.Tensor) for k in keys):
             if len(keys) >= self.ndim:
                 return self(*keys)
             if any(map(_depends_on_an_axis, keys)):
                 return _PartlyIndexed(self, keys)
-        return view(self, indexing.sliced(self.node, keys))
+        parts = [indexing.sliced(part, keys) for part in self.parts]
+        return Tensor(*parts) if _has_arrays(keys) else view(self, *parts, keys=keys)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        raise TraceError(f"{self.name!r} cannot be changed. Make a new tensor with topi.where or te.scatter.")
+        if not (tracing.current().is_jitted or self.is_known):
+            raise TraceError(f"{self.name!r} cannot be changed outside a jitted function. Use x = x.at[i].set(v).")
+        if _is_mask(key, self) or _has_arrays(keys := _keys(self, key)):
+            return overwrites.write(self, self.at[key].set(value).parts)
+        own = value._aliases if isinstance(value, Tensor) and value._aliases else None
+        # `x[keys] += v` has already written through its slice.
+        if not (own and own.base is self and list(map(id, own.keys or [])) == list(map(id, keys))):
+            part = Tensor(*(indexing.sliced(node, keys) for node in self.parts))
+            overwrites.note_view(self, part, keys)
+            overwrites.write(part, part.at[...].set(value).parts)
 
     def __len__(self) -> int:
         if not self.ndim or not isinstance(self.shape[0], int):
@@ -133,13 +201,13 @@ class Tensor(Operators):
 
     def __iter__(self) -> Iterator[Tensor]:
         graph.check_count(len(self), f"a loop over the rows of {self.name!r}")
-        return (view(self, indexing.sliced(self.node, [row])) for row in range(len(self)))
+        return (view(self, *(indexing.sliced(p, [row]) for p in self.parts), keys=[row]) for row in range(len(self)))
 
     def __matmul__(self, other: Any) -> Tensor:
-        return Tensor(stages.matmul(self.node, as_node(other)))
+        return _matmul(self, other)  # type: ignore[no-any-return]
 
     def __rmatmul__(self, other: Any) -> Tensor:
-        return Tensor(stages.matmul(as_node(other), self.node))
+        return _matmul(other, self)  # type: ignore[no-any-return]
 
     def _operate(self, name: str, *operands: Any) -> Any:
         return NotImplemented if is_unrelated(name, operands) else operate(name, *operands)
@@ -158,7 +226,97 @@ class Tensor(Operators):
         return self()
 
     def __repr__(self) -> str:
-        return f"the {self.dtype} tensor {sizes.describe(self._node)}"
+        is_stale = self._aliases and self._aliases.stale_since
+        if not tracing.current().is_jitted and not is_stale and self.is_known:
+            return f"Tensor({np.array2string(self._value(), separator=', ', prefix='Tensor(')}, dtype={self.dtype})"
+        return f"the {self.dtype} tensor {sizes.describe(self._parts[0])}"
+
+
+@dataclass(frozen=True)
+class _At:
+    tensor: Tensor
+    key: Any = ()
+
+    def __getitem__(self, key: Any) -> _At:
+        return _At(self.tensor, key)
+
+    def get(self) -> Any:
+        return self.tensor[self.key]
+
+    def set(self, new: Any) -> Tensor:
+        """Where several values go to one element, it gets the last."""
+        return self._updated(new, "set")
+
+    def add(self, new: Any) -> Tensor:
+        return self._updated(new, "add")
+
+    def max(self, new: Any) -> Tensor:
+        return self._updated(new, "max")
+
+    def min(self, new: Any) -> Tensor:
+        return self._updated(new, "min")
+
+    def _updated(self, given: Any, combine: str) -> Tensor:
+        x = self.tensor
+        if is_integer(given) and x.dtype.kind in "iu":
+            check_integer(given, x.node.dtype)
+        # From the number itself, which must not pass through the default float.
+        new = as_tensor(scalar(given).astype(x._parts[0].dtype) if isinstance(given, SCALARS) else given).astype(
+            x.dtype
+        )
+        parts = [x.node] if combine in ("max", "min") else x.parts
+        if _is_mask(self.key, x):
+            if new.ndim > x.ndim - self.key.ndim:
+                raise TraceError(f"how many elements {self.key} selects depends on data. Use np.where(mask, new, x).")
+            mask = self.key[(..., *[None] * (x.ndim - self.key.ndim))]
+            return operate("select", mask, new if combine == "set" else operate(combine, x, new), x)  # type: ignore[no-any-return]
+        keys = _keys(x, self.key)
+        return Tensor(*(updates.updated(old, keys, part, combine) for old, part in zip(parts, new.parts, strict=True)))
+
+
+def _is_mask(key: Any, tensor: Tensor) -> bool:
+    """Whether it is one whose values only the running code knows."""
+    return isinstance(key, Array) and key.dtype == "bool" and key.ndim <= tensor.ndim and not key.is_known
+
+
+def _has_arrays(keys: Sequence[Any]) -> bool:
+    return any(isinstance(key, graph.Tensor) for key in keys)
+
+
+def _keys(tensor: Tensor, key: Any) -> tuple[Any, ...]:
+    """With a node for each array, and for each axis of a mask the positions at which it holds."""
+    found: list[Any] = []
+    for one in key if isinstance(key, tuple) else (key,):
+        if isinstance(one, list | tuple):
+            one = as_tensor(one) if len(one) else np.zeros(0, int)
+        if isinstance(one, bool | np.bool_) or (isinstance(one, Array | np.ndarray) and one.dtype == "bool"):
+            found += _positions(tensor, one, found, key)
+        elif isinstance(one, Tensor | np.ndarray) and one.ndim:
+            found.append(as_node(one))
+        else:
+            found.append(one[()] if isinstance(one, np.ndarray) else one)
+    return tuple(found)
+
+
+def _positions(tensor: Tensor, mask: Any, before: Sequence[Any], key: Any) -> list[Any]:
+    if isinstance(mask, Array) and not mask.is_known:
+        raise TraceError(
+            f"the shape of {tensor.name!r} indexed by a mask would depend on data. Use np.where(mask, x, 0), or "
+            "the where= of a reduction."
+        )
+    mask = np.asarray(mask)
+    if not mask.ndim:
+        if isinstance(key, tuple) and len(key) > 1:
+            raise TraceError(f"{tensor.name!r} is indexed by a bool among other indices. Use None for a new axis.")
+        return [None] if mask else [indexing.EMPTY_AXIS]
+    start = sum(one is not None for one in before)
+    if not any(one is Ellipsis for one in before) and mask.shape != tensor.shape[start : start + mask.ndim]:
+        raise BoundsError(f"a mask of shape {mask.shape} does not fit {tensor}. Give it the shape of its axes.")
+    return [stages.captured(positions) for positions in mask.nonzero()]
+
+
+def _zeros(like: graph.Tensor) -> graph.Tensor:
+    return graph.tabulate("zeros", like.shape, lambda *_: build.const(0, like.dtype))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -212,18 +370,18 @@ class Operation:
         return Tensor(self.stage.outputs[position])
 
 
-def view(base: Any, node: graph.Tensor) -> Tensor:
-    """The tensor for `node`, which NumPy would give as a view of `base`."""
-    made = Tensor(node)
-    if isinstance(base, Tensor) and node.shape and tracing.current().is_jitted:
-        note_view(base, made)
+def view(base: Any, *parts: graph.Tensor, keys: Sequence[Any] | None = None) -> Tensor:
+    """What NumPy would give as a view of `base`. With `keys` it is that slice, and can be written through."""
+    made = Tensor(*parts)
+    if isinstance(base, Tensor) and parts[0].shape and base._is_mutable:
+        overwrites.note_view(base, made, keys)
     return made
 
 
 def _check_growth(latest: graph.Tensor) -> None:
     """Count the stages behind the latest tensor, and behind the others that the traced function holds."""
     since = tracing.current().first_serial
-    held = [wrapper._node.stage for wrapper in _wrappers.values()]
+    held = [handle._parts[0].stage for handle in _handles.values()]
     roots = [latest.stage, *(stage for stage in held if stage.serial >= since)]
     graph.check_count(sum(1 for _ in walks.walk(roots, graph.producers)), "the graph")
 
@@ -252,9 +410,9 @@ def _refuse(value: Any) -> NoReturn:
     raise TraceError(f"expected a tensor, a NumPy array or a real number, but got a {kind}. {advice}.")
 
 
-def listed(values: Any) -> list[Any]:
+def listed(items: Any) -> list[Any]:
     """The items of a list, a tuple, a generator or a dict's values; anything else, alone."""
-    return list(values) if isinstance(values, list | tuple | Iterator | ValuesView) else [values]
+    return list(items) if isinstance(items, list | tuple | Iterator | ValuesView) else [items]
 
 
 def as_node(value: Any) -> graph.Tensor:
@@ -273,19 +431,127 @@ def as_node(value: Any) -> graph.Tensor:
     return stages.define("scalar", (), [scalar(value)]).outputs[0]
 
 
+def is_complex(value: Any) -> bool:
+    if isinstance(value, Tensor):
+        return len(value._parts) > 1
+    return isinstance(value, complex | np.complexfloating) or (is_array(value) and value.dtype.kind == "c")
+
+
+def as_tensor(value: Any) -> Tensor:
+    """A tensor itself; or one for a NumPy array, a number, or nested lists of any of those. It may be complex."""
+    if isinstance(value, Tensor):
+        return value
+    if isinstance(value, list | tuple | range):
+        return namespace().asarray(value)  # type: ignore[no-any-return]
+    if is_complex(value):
+        return Tensor(as_node(value.real), as_node(value.imag))
+    return Tensor(as_node(value))
+
+
+def at_a_prompt(operands: Iterable[Any], is_numpy: bool = False) -> AbstractContextManager[None]:
+    """Outside a jitted function, work on the values of `adjoin.numpy` has the default float of a function of them.
+
+    The constants of `te` and `topi` keep float32, since they may yet meet a placeholder.
+    """
+    context = tracing.current()
+    arrays = [] if context.is_jitted else [a for a in operands if isinstance(a, Array)]
+    if context.is_jitted or not all(a.is_known for a in arrays):
+        return contextlib.nullcontext()
+    nodes = [a._parts[0] for a in arrays if isinstance(a, Tensor)]
+    default = tracing.default_float_for((node.dtype for node in nodes), dtypes.FLOAT64)
+    is_numpy = is_numpy or (not any(node.dtype.is_float for node in nodes) and _come_from_numpy(nodes))
+    return tracing.entered(replace(context, default_float=default, is_prompt=True) if is_numpy else context)
+
+
+def _come_from_numpy(nodes: Iterable[graph.Tensor]) -> bool:
+    reached = walks.walk(nodes, lambda node: () if _PROMPT in node.stage.facts else node.stage.inputs)
+    return any(_PROMPT in node.stage.facts for node in reached)
+
+
 def broadcast(name: str, function: Callable[..., Expr], operands: Sequence[Any]) -> Any:
     """`function` of scalars, or of the elements of tensors if there are any among `operands`."""
-    values = [scalar(a) if isinstance(a, (_PartlyIndexed, *SCALARS)) else Tensor(as_node(a)) for a in operands]
-    if not any(isinstance(value, Tensor) for value in values) or any(map(_depends_on_an_axis, values)):
-        return function(*map(scalar, values))
-    return Tensor(stages.elementwise(name, function, [v.node if isinstance(v, Tensor) else v for v in values]))
+    items = [scalar(a) if isinstance(a, (_PartlyIndexed, *SCALARS)) else as_tensor(a) for a in operands]
+    if not any(isinstance(item, Tensor) for item in items) or any(map(_depends_on_an_axis, items)):
+        return function(*map(scalar, items))
+    with at_a_prompt(items):
+        return Tensor(stages.elementwise(name, function, [v.node if isinstance(v, Tensor) else v for v in items]))
 
 
 def operate(name: str, *operands: Any) -> Any:
+    """An operation of `scalar.apply`, or its formula in `complexes` if any operand is complex."""
+    if any(map(is_complex, operands)):
+        return broadcast_pairs(name, complexes.formula(name), operands)
     return broadcast(name, functools.partial(apply, name), operands)
+
+
+def broadcast_pairs(name: str, formula: Callable[..., Pair], operands: Sequence[Any]) -> Tensor:
+    """`formula` of the elements, each as a pair. There is one stage for each part of the result."""
+    split = [_real_operands(operand) for operand in operands]
+    flat = [part if isinstance(part, graph.Tensor) else scalar(part) for parts in split for part in parts]
+    shape = sizes.broadcast([part for part in flat if isinstance(part, graph.Tensor)])
+    axes = graph.axes_for(shape)
+    items = [a if isinstance(a, Expr) else Expr(a(*sizes.broadcast_indices(a.shape, axes, shape))) for a in flat]
+    with at_a_prompt(operands):
+        # All meet in one float dtype first, so that both parts have it. A condition is not a number.
+        numbers = items[len(split[0]) :] if name == "select" else items
+        dtype = common_dtype([*numbers, scalar(0.0)])[0].arithmetic
+        cast = iter([*items[: len(items) - len(numbers)], *(item.astype(dtype) for item in numbers)])
+        result = formula(*(Pair(*itertools.islice(cast, len(parts))) for parts in split))
+        return Tensor(*(stages.define(name, axes, [scalar(part)]).outputs[0] for part in result if part is not None))
+
+
+def _real_operands(value: Any) -> Sequence[Any]:
+    if isinstance(value, complex | np.complexfloating):
+        return value.real, value.imag
+    return [value] if isinstance(value, SCALARS) else as_tensor(value).parts
+
+
+def by_parts(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Extends to complex numbers a function that is linear in its first argument: a tensor, or a list of tensors."""
+
+    @functools.wraps(function)
+    def extended(data: Any, *args: Any, **options: Any) -> Any:
+        if not any(map(is_complex, nesting.leaves(data, "").values())):
+            return function(data, *args, **options)
+
+        def part(at: int) -> Any:
+            def of(leaf: Any, _: Any) -> Tensor:
+                tensor = as_tensor(leaf)
+                return Tensor((*tensor.parts, _zeros(tensor.parts[0]))[at])
+
+            return function(nesting.map_leaves(of, data), *args, **options)
+
+        real, imag = part(0), nesting.leaves(part(1), "")
+        # The result may be a view of `data` in NumPy, so it is taken to be one.
+        return nesting.map_leaves(lambda leaf, path: view(data, as_node(leaf), as_node(imag[path])), real, ("",))
+
+    return extended
+
+
+def bilinear(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Extends to complex numbers a function that is linear in each of its first two arguments."""
+
+    @functools.wraps(function)
+    def extended(a: Any, b: Any, *args: Any, **options: Any) -> Any:
+        if not (is_complex(a) or is_complex(b)):
+            return function(a, b, *args, **options)
+        terms: list[list[Any]] = [[], []]
+        for (m, x), (n, y) in itertools.product(*(enumerate(as_tensor(one).parts) for one in (a, b))):
+            product = function(Tensor(x), Tensor(y), *args, **options)
+            terms[(m + n) % 2].append(-product if m and n else product)
+        return Tensor(*(as_node(functools.reduce(operator.add, some)) for some in terms))
+
+    return extended
+
+
+@bilinear
+def _matmul(a: Any, b: Any) -> Tensor:
+    return Tensor(stages.matmul(as_tensor(a).node, as_tensor(b).node))
 
 
 @combine.register(Operators)
 @combine.register(np.ndarray)
+@combine.register(complex)
+@combine.register(np.complexfloating)
 def _combine_whole(other: Any, name: str, operands: Sequence[Any]) -> Any:
     return operate(name, *operands)

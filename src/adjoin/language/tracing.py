@@ -48,6 +48,7 @@ class Context:
     float_of_integers: DType = FLOAT32  # the default float of a function that is given no float array
     assumptions: Assumptions | None = None
     is_jitted: bool = False
+    is_prompt: bool = False  # whether `adjoin.numpy` is working on values, outside any jitted function
     first_serial: float = math.inf  # of the stages that the trace has made
     arguments: frozenset[graph.Tensor] = frozenset()  # stages that stand for the arguments of a nested call
     shares_arguments: bool = False  # whether a nested call is running on its caller's own tensors

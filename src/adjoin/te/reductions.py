@@ -39,7 +39,7 @@ def _extreme(kind: str, expr: Any, others: tuple[Any, ...], axis: Any, where: An
             others = ()
         # max(x[k], k) reduces, as in TVM; max(n - k, k) is an index.
         case [Axis(is_reduction=True) as given] if (
-            isinstance(expr, Expr) and expr.node.reads and given.var in expr.node.free
+            isinstance(expr, Expr) and expr.node.reads and given.variable in expr.node.free
         ):
             axis, others = given, ()
     if not others:

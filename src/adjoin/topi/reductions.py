@@ -62,7 +62,7 @@ def mean(data: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
     """The mean. That of integers has the default float dtype; that of half precision is rounded once."""
 
     def formula(x: Expr, axes: list[Axis]) -> Expr:
-        count = of_index(index.mul(*graph.extents(one.var for one in axes)))
+        count = of_index(index.mul(*graph.extents(one.variable for one in axes)))
         quotient: Expr = reduce_builtin("sum", as_float(x), axes) / count
         return quotient
 
@@ -83,10 +83,10 @@ def _arg_extreme(name: str, data: Any, axis: Any, keepdims: bool, last: bool) ->
         return (te.min_value(position) if last else te.max_value(position)), worst
 
     def formula(x: Expr, axes: list[Axis]) -> Expr:
-        shape = graph.extents(one.var for one in axes)
+        shape = graph.extents(one.variable for one in axes)
         if builtins.any(extent is index.ZERO for extent in shape):
             raise ShapeError(f"{name} of {sizes.describe(as_node(data))} has no elements to choose from. Give it some.")
-        position = of_index(index.flatten([one.var for one in axes], shape))
+        position = of_index(index.flatten([one.variable for one in axes], shape))
         found: Expr = reduce_custom(combine, identity, name, (position, x), axes, reorderable=True)[0]
         return found
 

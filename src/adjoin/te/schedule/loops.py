@@ -50,7 +50,7 @@ class ScheduledStage:
     def __init__(self, decisions: Decisions, key: Any) -> None:
         self._decisions, self._stage = decisions, decisions.find(key)
         # In a scan the stage is a copy, which has the user's axes last, and a time axis of its own.
-        written, own = ([axis.var for axis in Operation(stage).axis] for stage in (stage_of(key), self._stage))
+        written, own = ([axis.variable for axis in Operation(stage).axis] for stage in (stage_of(key), self._stage))
         self._aliases = dict(zip(written[::-1], own[::-1], strict=False))
 
     @property
@@ -209,7 +209,7 @@ class ScheduledStage:
 
     def _loop(self, axis: Any) -> Var:
         order = self._order
-        if not isinstance(axis, Axis) or (var := self._aliases.get(axis.var, axis.var)) not in order:
+        if not isinstance(axis, Axis) or (var := self._aliases.get(axis.variable, axis.variable)) not in order:
             raise ScheduleError(
                 f"{axis!r:.80} is not a loop of {self._stage}: it belongs to another stage, or was split or fused. "
                 f"The loops are {', '.join(map(printer.show, order))}; take them from .op.axis, .op.reduce_axis "

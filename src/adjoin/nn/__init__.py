@@ -1,0 +1,3 @@
+"""Activations, convolutions, pooling and normalisations."""
+
+__all__: list[str] = []
