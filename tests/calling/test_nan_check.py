@@ -169,7 +169,7 @@ def test_compiled_and_built_functions_are_checked(target):
 
 def operator_of(fn, target, *args):
     jitted = adjoin.jit(fn, target=target)
-    return jitted._trace(jitted._arguments(args, {}))[0].operator
+    return jitted._traces.find(jitted._arguments(args, {}))[0].operator
 
 
 def call(operator, *args):

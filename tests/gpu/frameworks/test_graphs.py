@@ -104,7 +104,7 @@ def test_an_index_check_is_refused_and_a_clamped_index_is_captured(framework):
     clamped = adjoin.jit(lambda table, ids: te.compute(ids.shape, lambda i: table[te.min(te.max(ids[i], 0), 4)]))
     checked(table, ids), clamped(table, ids)
     with framework.capture() as replay:
-        with pytest.raises(DeviceError, match=r"test_cuda_graphs\.py:\d+: a CUDA graph .* checks an index from data"):
+        with pytest.raises(DeviceError, match=r"test_graphs\.py:\d+: a CUDA graph .* checks an index from data"):
             checked(table, ids)
         got = clamped(table, ids)
     overwrite(ids, framework.put(np.int32([9, 2])))
