@@ -7,7 +7,7 @@ import pytest
 
 import adjoin
 from adjoin import topi
-from adjoin.driver import plans
+from adjoin.driver.cpu import CpuTarget
 from adjoin.ir import graph, index, reducers
 from adjoin.ir.dtypes import FLOAT32, FLOAT64
 from adjoin.ir.expr import Var
@@ -15,7 +15,7 @@ from adjoin.ir.verify import verify_graph
 from adjoin.loops import tree
 from adjoin.loops.tree import Block, Buffer, If, Kind, Loop, LoopProgram
 from adjoin.loops.verify import verify_loops
-from adjoin.machine import Cpu, gpu
+from adjoin.machine import gpu
 from adjoin.schedule import planner
 from adjoin.schedule.nests.group import Group
 from adjoin.schedule.nests.nest import Nest, StepLoop, joined
@@ -87,6 +87,6 @@ def test_a_failure_names_the_pass_and_shows_its_result(monkeypatch):
     def lose_an_axis(nests, segment):
         return [replace(nest, axes=()) for nest in nests]
 
-    monkeypatch.setitem(plans._PIPELINES, Cpu, replace(planner.CPU, nests=(*planner.CPU.nests, lose_an_axis)))
+    monkeypatch.setattr(CpuTarget, "pipeline", replace(planner.CPU, nests=(*planner.CPU.nests, lose_an_axis)))
     with pytest.raises(AssertionError, match=r"(?s)in the nests after lose_an_axis:.*exp\(x"):
         adjoin.jit(topi.exp).explain(np.ones(9))

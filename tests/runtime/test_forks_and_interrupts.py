@@ -25,15 +25,15 @@ from tests.support.processes import check, run_alone, weighted
 
 
 def test_a_child_forked_while_another_thread_plans_can_compile(monkeypatch):
-    entered, resume, source = threading.Event(), threading.Event(), cpu.source
+    entered, resume, lower = threading.Event(), threading.Event(), cpu.CpuTarget.lower
 
-    def paused(request):
-        monkeypatch.setattr(cpu, "source", source)
+    def paused(*args):
+        monkeypatch.setattr(cpu.CpuTarget, "lower", lower)
         entered.set()
         resume.wait(60)
-        return source(request)
+        return lower(*args)
 
-    monkeypatch.setattr(cpu, "source", paused)
+    monkeypatch.setattr(cpu.CpuTarget, "lower", paused)
     with ThreadPoolExecutor(1) as executor:
         compiling = executor.submit(check, 2)
         entered.wait(60)
@@ -107,7 +107,7 @@ def _interrupt_everywhere(step=2003):
     check(-1, function)
 
     def load():
-        native.load(native.object_code("define void @f() { ret void }", machine)).address("f")
+        native.Library(native.object_code("define void @f() { ret void }", machine)).address("f")
 
     # The second call is from another thread, which would wait for any lock that was left held.
     with ThreadPoolExecutor(1) as other:

@@ -12,8 +12,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import adjoin
+from adjoin import topi
 from adjoin.machine import Cpu
-from adjoin.runtime import host, launch, native, support
+from adjoin.runtime import cache, host, launch, native, support
 from tests.support.kernels import NEON, kernel, library, succeeds_in_forked_child
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -82,7 +84,7 @@ def test_faulty_code_raises_and_never_aborts():
     with pytest.raises(RuntimeError, match="dominate"):
         library(kernel("%a = add i32 %b, 1\n%b = add i32 %a, 1\nret i32 %b"))
     with pytest.raises(RuntimeError):
-        native.load(b"not an object file")
+        native.Library(b"not an object file")
     with pytest.raises(RuntimeError, match="absent"):
         library(kernel("ret i32 0")).address("absent")
     with pytest.raises(RuntimeError, match="adjoin_run"):
@@ -94,10 +96,10 @@ def test_a_dead_library_frees_its_code():
     llvm_ir = kernel("ret i32 0", '@table = constant [1048576 x i8] c"' + "x" * (1 << 20) + '"')
     code = native.object_code(llvm_ir, host.current_machine())
     for _ in range(5):
-        native.load(code).address("table")
+        native.Library(code).address("table")
     before = resident_bytes()
     for _ in range(100):
-        native.load(code).address("table")
+        native.Library(code).address("table")
     assert resident_bytes() - before < 30 << 20
 
 
@@ -237,8 +239,22 @@ done:
 
 def test_only_a_module_with_very_many_symbolic_products_skips_strength_reduction():
     def loop_multiplies(products):
-        unused = "".join(f"  %p{at} = mul i64 %n, %n\n" for at in range(products))
-        text = native.assembly(STRIDED_LOOP.replace("entry:\n", f"entry:\n{unused}"), host.processor())
+        text = native.assembly(STRIDED_LOOP, host.processor(), products=products)
         return "mul" in text or "madd" in text
 
     assert [loop_multiplies(products) for products in (100, 2000, 100)] == [False, True, False]
+
+
+def test_the_emitter_counts_the_products_of_sizes_and_indices(monkeypatch):
+    counts, object_code = [], native.object_code
+
+    def noted(text, machine, **options):
+        if "products" in options:
+            counts.append((options["products"], text.count("= mul i64 %")))
+        return object_code(text, machine, **options)
+
+    monkeypatch.setattr(native, "object_code", noted)
+    monkeypatch.setattr(cache, "fetch", lambda key, machine, make: make())
+    adjoin.jit(lambda x: topi.sum(x * x.T, axis=1), dynamic=True)(np.ones((3, 5, 3), np.float32))
+    [(counted, written)] = counts
+    assert counted == written > 0

@@ -120,7 +120,7 @@ def test_a_dead_function_frees_its_graph_and_what_that_captured():
 
 
 def _compile_many(count=64):
-    arrays._MOST_REMEMBERED = 8
+    arrays.MOST_REMEMBERED = 8
     warnings.simplefilter("ignore", RecompileWarning)
     function, x = adjoin.jit(lambda x, step: x + step), np.zeros(2, np.float32)
 

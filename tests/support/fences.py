@@ -33,22 +33,19 @@ def guarded():
     each time, and must end with the same, so no element can go unwritten. The first call uses the thread pool, and the
     second `_last_worker_alone`.
     """
-    initialize, bind, bind_kernel = cpu.Code.__init__, cpu.Code.bind, launch.bind
-
-    def remembering_request(code, request):
-        initialize(code, request)
-        code.counts = len(request.inputs), len(request.outputs)
+    load, bind_kernel = cpu.CpuTarget.load, launch.bind
 
     def both_kernels(*args):
         with mock.patch.object(threads, "parallel_for_address", lambda: _LAST_WORKER_ALONE):
             alone = bind_kernel(*args)
         return bind_kernel(*args), alone
 
-    def guarded_bind(code, *args):
-        with mock.patch.object(launch, "bind", lambda *args: _on_fenced_copies(both_kernels(*args), *code.counts)):
-            return bind(code, *args)
+    def guarded_load(target, executable, *args):
+        counts = len(executable.signature.inputs) + len(executable.constants), len(executable.signature.outputs)
+        with mock.patch.object(launch, "bind", lambda *args: _on_fenced_copies(both_kernels(*args), *counts)):
+            return load(target, executable, *args)
 
-    return mock.patch.multiple(cpu.Code, __init__=remembering_request, bind=guarded_bind)
+    return mock.patch.object(cpu.CpuTarget, "load", guarded_load)
 
 
 @ctypes.CFUNCTYPE(None, _Task, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)

@@ -19,7 +19,7 @@ def kernel(body, declarations=""):
 
 
 def library(llvm_ir):
-    return native.load(native.object_code(llvm_ir, host.current_machine()))
+    return native.Library(native.object_code(llvm_ir, host.current_machine()))
 
 
 def output_of(script):

@@ -7,7 +7,6 @@ from unittest import mock
 import numpy as np
 
 import adjoin
-from adjoin.driver import plans
 from adjoin.loops.tree import Kind
 from adjoin.machine import Cpu
 from adjoin.runtime import host
@@ -67,7 +66,7 @@ def unsplit(axis):
 
 def planned(function, *args):
     """The kernels that `function.explain(*args)` would describe, and the bytes of scratch if the sizes are known."""
-    with mock.patch.object(plans, "explain_plan", return_value="") as explained:
+    with mock.patch("adjoin.driver.target.explain_plan", return_value="") as explained:
         text = function.explain(*args)
     [made] = explained.call_args.args
     scratch = re.search(r"scratch: ([\d,]+) bytes", text)

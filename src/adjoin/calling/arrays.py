@@ -1,4 +1,4 @@
-"""Calls a bound program on NumPy arrays of any layout."""
+"""Calls a loaded executable on NumPy arrays of any layout."""
 
 from __future__ import annotations
 
@@ -10,32 +10,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adjoin.driver import oversize, shapes
-from adjoin.driver.program import Program
-from adjoin.driver.shapes import Sizes
+from adjoin.driver.executable import Loaded, Signature
+from adjoin.driver.shapes import Parameter
 from adjoin.errors import ArgumentError, DTypeError
-from adjoin.ir.graph import Tensor
 from adjoin.runtime import launch, memory
 
 Array = NDArray[Any]
 Call = Callable[..., Any]
 Value = TypeVar("Value")
 
-_MOST_REMEMBERED = 1024
+MOST_REMEMBERED = 1024
 _OVERLAP_WORK = 10_000  # NumPy's exact test is exponential at worst
 
 
 def remember(known: dict[Any, Value], key: Any, value: Value) -> Value:
     """A function that sees endless signatures starts afresh; the disk cache keeps that cheap."""
-    if len(known) >= _MOST_REMEMBERED:
+    if len(known) >= MOST_REMEMBERED:
         known.clear()
     known[key] = value
     return value
 
 
-def check_dtype(tensor: Tensor, dtype: str) -> None:
+def check_dtype(tensor: Parameter, dtype: str) -> None:
     if dtype != tensor.dtype.name:
         raise DTypeError(
-            f"the array for {tensor.stage} is {dtype}, but it must be {tensor.dtype}. "
+            f"the array for {tensor.label} is {dtype}, but it must be {tensor.dtype}. "
             f'Convert it with .astype("{tensor.dtype}"), or declare the tensor with its dtype.'
         )
 
@@ -48,37 +47,35 @@ def _plain(array: Array) -> Array:
         raise oversize.no_room_for_copy(array.shape, array.nbytes) from None
 
 
-def returning(program: Program, sizes: Sizes, examples: Sequence[Array]) -> Callable[..., list[Array]]:
+def returning(loaded: Loaded, examples: Sequence[Array]) -> Callable[..., list[Array]]:
     """A function from arrays with the shapes and dtypes of `examples` to a list of new arrays."""
-    run = program.bind(sizes)
-    allocators = [memory.allocator(shapes.evaluate(t.shape, sizes), t.dtype.numpy) for t in program.outputs]
+    run, allocators = loaded.run, _allocators(loaded)
 
     def call(*arrays: Array) -> list[Array]:
         try:
             results = [allocate() for allocate in allocators]
         except MemoryError:
-            raise oversize.no_room_for_results(program.outputs, sizes) from None
+            raise oversize.no_room_for_results(loaded.executable.signature.outputs, loaded.sizes) from None
         if code := run(*arrays, *results):
             if code == launch.NOT_PLAIN:
                 code = run(*map(_plain, arrays), *results)
             if code:
-                raise program.fail(code)
+                raise loaded.executable.error(code)
         return results
 
     is_native = all(array.dtype.isnative for array in examples)
     return call if is_native else lambda *arrays: call(*map(_plain, arrays))
 
 
-def filling(program: Program, sizes: Sizes) -> Callable[[Sequence[Array], Sequence[Array]], None]:
+def filling(loaded: Loaded) -> Callable[[Sequence[Array], Sequence[Array]], None]:
     """A function of input arrays and output arrays, which it fills. A call that raises leaves them as they were."""
-    run, is_staged = program.bind(sizes), program.may_fail_midway
-    allocators = [memory.allocator(shapes.evaluate(t.shape, sizes), t.dtype.numpy) for t in program.outputs]
+    run, is_staged, allocators = loaded.run, loaded.may_fail_midway, _allocators(loaded)
 
     def call(inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
-        _check_outputs(program, inputs, outputs)
+        _check_outputs(loaded.executable.signature, inputs, outputs)
         written = [allocate() for allocate in allocators] if is_staged else [_plain(out) for out in outputs]
         if code := run(*map(_plain, inputs), *written):
-            raise program.fail(code)
+            raise loaded.executable.error(code)
         for out, result in zip(outputs, written, strict=True):
             if result is not out:
                 out[...] = result
@@ -86,18 +83,23 @@ def filling(program: Program, sizes: Sizes) -> Callable[[Sequence[Array], Sequen
     return call
 
 
-def _check_outputs(program: Program, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
-    others = list(zip(program.inputs, inputs, strict=True))
-    for tensor, out in zip(program.outputs, outputs, strict=True):
+def _allocators(loaded: Loaded) -> list[Callable[[], Array]]:
+    outputs = loaded.executable.signature.outputs
+    return [memory.allocator(shapes.evaluate(t.shape, loaded.sizes), t.dtype.numpy) for t in outputs]
+
+
+def _check_outputs(signature: Signature, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+    others = list(zip(signature.inputs, inputs, strict=True))
+    for tensor, out in zip(signature.outputs, outputs, strict=True):
         if not out.flags.writeable or _overlaps_itself(out):
             raise ArgumentError(
-                f"the array for the output {tensor.stage} is read-only, or several of its elements share memory. "
+                f"the array for the output {tensor.label} is read-only, or several of its elements share memory. "
                 "Pass an array of its own, such as one from np.empty."
             )
         for other, array in others:
             if _overlap(out, array):
                 raise ArgumentError(
-                    f"the array for the output {tensor.stage} overlaps the one for {other.name!r}. Nothing was "
+                    f"the array for the output {tensor.label} overlaps the one for {other.name!r}. Nothing was "
                     "written. Pass an array of its own, and copy the result back afterwards."
                 )
         others.append((tensor, out))

@@ -9,8 +9,9 @@ import numpy as np
 
 from adjoin.calling import arrays, frameworks, resident
 from adjoin.calling.arrays import Array, Call
-from adjoin.driver import cuda, plans
-from adjoin.driver.program import Program, checked_target
+from adjoin.driver import targets
+from adjoin.driver.program import Program
+from adjoin.driver.shapes import Parameter
 from adjoin.errors import ArgumentError, DTypeError, TraceError
 from adjoin.ir import graph
 from adjoin.language.scalar import Expr
@@ -23,7 +24,7 @@ class Function:
     """A compiled function of NumPy arrays, or of arrays on a GPU."""
 
     def __init__(self, name: str, program: Program, fills: bool) -> None:
-        program.prepare()
+        program.executable()  # now, so that the first call does not compile
         self.name, self._program, self._fills = name, program, fills
         self._parameters = program.solver.arguments
         self._bindings: dict[Any, Call] = {}
@@ -47,8 +48,8 @@ class Function:
         """The LLVM IR, or for a GPU the PTX."""
         return self._program.source()
 
-    def _is_output(self, tensor: graph.Tensor) -> bool:
-        return self._fills and tensor in self._program.outputs
+    def _is_output(self, tensor: Parameter) -> bool:
+        return self._fills and tensor in self._program.signature.outputs
 
     def _listing(self) -> str:
         return f"one array for each of ({', '.join(repr(tensor.name) for tensor in self._parameters)})"
@@ -58,7 +59,7 @@ class Function:
             raise TraceError(f"{self.name!r} got {len(args)} arguments. Pass {self._listing()}.")
         return [self._as_array(tensor, value) for tensor, value in zip(self._parameters, args, strict=True)]
 
-    def _as_array(self, tensor: graph.Tensor, value: Any) -> Array:
+    def _as_array(self, tensor: Parameter, value: Any) -> Array:
         if is_array(value):
             return np.asarray(value)
         if not self._is_output(tensor):
@@ -66,22 +67,20 @@ class Function:
                 return np.asarray(value, tensor.dtype.numpy)
             if isinstance(value, int) and not isinstance(value, bool):
                 if not tensor.dtype.lowest <= value <= tensor.dtype.highest:
-                    raise DTypeError(f"{value} does not fit in {tensor.stage}, which is {tensor.dtype}. Widen it.")
+                    raise DTypeError(f"{value} does not fit in {tensor.label}, which is {tensor.dtype}. Widen it.")
                 return np.asarray(value, tensor.dtype.numpy)
             if isinstance(value, np.generic | bool):
                 return np.asarray(value)
         raise TraceError(
-            f"the argument for {tensor.stage} is of type {type(value).__name__}. "
+            f"the argument for {tensor.label} is of type {type(value).__name__}. "
             f"Pass a plain NumPy array of {tensor.dtype}."
         )
 
     def _bind(self, args: Sequence[Array]) -> Call:
         for tensor, array in zip(self._parameters, args, strict=True):
             arrays.check_dtype(tensor, array.dtype.name)
-        sizes = self._program.solver.solve([array.shape for array in args])
-        if not self._fills:
-            return arrays.returning(self._program, sizes, args)
-        return self._divided(arrays.filling(self._program, sizes))
+        loaded = self._program.load(self._program.solver.solve([array.shape for array in args]))
+        return self._divided(arrays.filling(loaded)) if self._fills else arrays.returning(loaded, args)
 
     def _call_on_gpu(self, framework: str, args: Sequence[Any]) -> Any:
         adapter, on_gpu = frameworks.adapter(framework), frameworks.gpu_arrays(framework)
@@ -118,7 +117,7 @@ def compile(inputs: Any, outputs: Any, target: str = "cpu") -> Function:
                 f"the input {tensor.stage} is not a placeholder. List only tensors from te.placeholder."
             )
     results = [as_node(value) for value in listed(outputs)]
-    return Function("function", Program(placeholders, results, placeholders, checked_target(target)), fills=False)
+    return Function("function", Program(placeholders, results, placeholders, targets.named(target)), fills=False)
 
 
 def build(schedule: Schedule, args: Any, target: str = "cpu", name: str = "function") -> Function:
@@ -126,19 +125,17 @@ def build(schedule: Schedule, args: Any, target: str = "cpu", name: str = "funct
 
     Stages that the schedule leaves alone are planned automatically. A call that raises changes no array.
     """
-    return Function(str(name), _scheduled(schedule, args, checked_target(target)), fills=True)
+    return Function(str(name), _scheduled(schedule, args, target), fills=True)
 
 
 def lower(schedule: Schedule, args: Any, target: str | None = None) -> str:
     """The loops that `build` compiles, as text. By default they are a CPU's, unless the schedule binds a loop."""
-    if checked_target(target) == "reference":
-        raise ArgumentError('the "reference" target has no loops. Use target="cpu" or target="cuda".')
-    request = _scheduled(schedule, args, checked_target(target)).request
-    is_bound = any(mark in (*BLOCKS, *THREADS) for made in request.directives.values() for mark in made.marks.values())
-    return plans.loops(cuda.planned_for(request) if target == "cuda" or (is_bound and not target) else request)
+    program = _scheduled(schedule, args, target)
+    marks = [mark for made in program.request.directives.values() for mark in made.marks.values()]
+    return program.loops(gpu=0 if target is None and any(mark in (*BLOCKS, *THREADS) for mark in marks) else None)
 
 
-def _scheduled(schedule: Schedule, args: Any, target: str) -> Program:
+def _scheduled(schedule: Schedule, args: Any, target: str | None) -> Program:
     if not isinstance(schedule, Schedule):
         raise ArgumentError(f"expected a schedule, but got {schedule!r:.80}. Make one with te.create_schedule(y.op).")
     parameters = _parameters(args)
@@ -148,7 +145,7 @@ def _scheduled(schedule: Schedule, args: Any, target: str) -> Program:
     parameters, directives = schedule.decisions.applied(parameters)
     inputs = [tensor for tensor in parameters if _is_placeholder(tensor)]
     outputs = [tensor for tensor in parameters if not _is_placeholder(tensor)]
-    return Program(inputs, outputs, parameters, target, directives)
+    return Program(inputs, outputs, parameters, targets.named(target), directives)
 
 
 def _is_placeholder(tensor: graph.Tensor) -> bool:

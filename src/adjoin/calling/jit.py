@@ -19,7 +19,7 @@ from adjoin.calling.dynamic import Dynamic
 from adjoin.calling.frameworks import PLAIN_TYPES
 from adjoin.calling.trace import Trace
 from adjoin.calling.traces import Traces
-from adjoin.driver.program import checked_target
+from adjoin.driver import targets
 from adjoin.errors import ArgumentError
 from adjoin.language import callbacks, nesting
 from adjoin.language.operators import Operators
@@ -48,11 +48,11 @@ def jit(
     names = list(static) if isinstance(static, Iterable) and not isinstance(static, str) else [static]
     if not all(isinstance(name, str) for name in names):
         raise ArgumentError(f'static={static!r} is not allowed. Give the names of parameters, as in static=["rate"].')
-    return Jitted(fn, checked_target(target), set(names), dynamic)
+    return Jitted(fn, target, set(names), dynamic)
 
 
 class Jitted(statics.Traceable):
-    def __init__(self, fn: Callable[..., Any], target: str, static: set[str], dynamic: Dynamic) -> None:
+    def __init__(self, fn: Callable[..., Any], target: str | None, static: set[str], dynamic: Dynamic) -> None:
         signature = callbacks.signature(fn, "the first argument of adjoin.jit", "lambda x: topi.exp(x)")
         if not isinstance(dynamic, Mapping | bool | None):
             raise ArgumentError(
@@ -72,13 +72,14 @@ class Jitted(statics.Traceable):
                     f"static= or dynamic= names {name!r}, but the function's named parameters are {known}. "
                     "Use one of those."
                 )
-        self._traces = Traces(fn, signature, target, dynamic)
+        self._traces = Traces(fn, signature, targets.named(target), dynamic)
         self._bindings: dict[Hashable, _Binding] = {}
+        # The same, for calls on plain arrays, floats and simple static values, by a key that is quicker to make.
+        self._shortcuts: dict[Hashable, _Binding] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if frameworks.is_in_dynamo():
             return frameworks.call_in_dynamo(self, args, kwargs)
-        # Plain arrays, floats and simple static values need no more than this one look-up.
         values = (*args, *kwargs.values()) if kwargs else args
         key: Any
         try:
@@ -90,7 +91,7 @@ class Jitted(statics.Traceable):
             )
             if kwargs or (self._static and True in key):
                 key = *key, *kwargs, *self._static_floats(args, kwargs)
-            holds, call = self._bindings.get(key, _UNBOUND)
+            holds, call = self._shortcuts.get(key, _UNBOUND)
         except (RuntimeError, TypeError):  # a tensor that has no shape, or a symbolic one
             key, (holds, call) = (None,), _UNBOUND
         if holds():
@@ -103,18 +104,15 @@ class Jitted(statics.Traceable):
                 return self(*args, **kwargs)
             return nested.call(self._fn, self._named(args, kwargs), len(args), self._static)
         arguments = self._arguments(args, kwargs)
-        if None not in key:
-            holds, call = self._bind(arguments)
-            return arrays.remember(self._bindings, key, (holds, _taking_all(call, arguments)))[1](*values)
-        passed = [leaf.array for leaf in arguments.leaves]
-        if arguments.framework != "numpy":
-            key = arguments.framework, arguments.key, *[(leaf.shape, leaf.dtype) for leaf in arguments.leaves]
-        else:
-            key = arguments.key, *[(a.shape, a.dtype) for a in passed]
-        holds, call = self._bindings.get(key, _UNBOUND)
+        leaves = arguments.leaves
+        # The array's own dtype has its byte order too.
+        exact = arguments.framework, arguments.key, *[(x.shape, getattr(x.array, "dtype", None)) for x in leaves]
+        holds, call = self._bindings.get(exact, _UNBOUND)
         if not holds():
-            _, call = arrays.remember(self._bindings, key, self._bind(arguments))
-        return call(*passed)
+            holds, call = arrays.remember(self._bindings, exact, self._bind(arguments))
+        if None not in key:
+            arrays.remember(self._shortcuts, key, (holds, _taking_all(call, arguments)))
+        return call(*[leaf.array for leaf in leaves])
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.__class__ = JittedMethod
@@ -164,7 +162,7 @@ class Jitted(statics.Traceable):
 
     def _gpu(self, trace: Trace, arguments: Arguments) -> int | None:
         gpus = [frameworks.gpu_of(leaf.array) for leaf in arguments.leaves]
-        return resident.common_gpu(self._target, trace.program.inputs, gpus)
+        return resident.common_gpu(trace.program.target, trace.program.signature.inputs, gpus)
 
     def _named(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Named:
         names = [*self._names, *(f"{self._rest}[{at}]" for at in range(len(args) - len(self._names)))]
@@ -179,7 +177,7 @@ class Jitted(statics.Traceable):
         if arguments.framework != "numpy":
             run = functools.partial(frameworks.adapter(arguments.framework).call, trace.operator, sizes)
             return snapshot.holds, lambda *passed: unflatten(run(passed))
-        call = arrays.returning(trace.program, sizes, [leaf.array for leaf in arguments.leaves])
+        call = arrays.returning(trace.program.load(sizes), [leaf.array for leaf in arguments.leaves])
         return snapshot.holds, call if unflatten is list else lambda *passed: unflatten(call(*passed))
 
 

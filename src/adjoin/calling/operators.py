@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from adjoin.autodiff import dependence, linearity, residuals
 from adjoin.autodiff.reverse import adjoints
 from adjoin.driver.program import Program
+from adjoin.driver.target import Target
 from adjoin.ir import dtypes, graph, narrow, transform
 from adjoin.ir.expr import Expr, Var
 from adjoin.ir.graph import Input, Tensor
@@ -44,7 +45,7 @@ class Operator:
         self,
         inputs: Sequence[Tensor],
         outputs: Sequence[Tensor],
-        target: str,
+        target: Target[Any],
         equal: Mapping[Var, Expr],
         given: Sequence[Tensor] | None = None,
         residuals: int = 0,

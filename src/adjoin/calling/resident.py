@@ -10,11 +10,12 @@ import numpy as np
 from adjoin.calling import arrays, frameworks
 from adjoin.calling.frameworks import GpuArrays
 from adjoin.driver import cuda, shapes
-from adjoin.driver.program import BY_ARRAYS, Program
-from adjoin.driver.shapes import Sizes
+from adjoin.driver.program import Program
+from adjoin.driver.shapes import Parameter, Sizes
+from adjoin.driver.target import Target
 from adjoin.errors import ArgumentError, DeviceError
 from adjoin.ir import dtypes
-from adjoin.ir.graph import Tensor
+from adjoin.machine import WIDE_BYTES
 from adjoin.runtime.cuda import commands, devices
 from adjoin.runtime.cuda.driver import Driver
 
@@ -24,16 +25,16 @@ _BYTE = dtypes.parse("uint8")
 _in_graphs: list[object] = []
 
 
-def common_gpu(target: str, parameters: Sequence[Tensor], gpus: Sequence[int | None]) -> int | None:
+def common_gpu(target: Target[Any], parameters: Sequence[Parameter], gpus: Sequence[int | None]) -> int | None:
     """The one GPU that the arguments are on, if any is. An argument of no axes may be on the host all the same."""
     gpu = next((gpu for gpu in gpus if gpu is not None), None)
     if gpu is None:
         return None
     there = [tensor for tensor, other in zip(parameters, gpus, strict=True) if other == gpu]
     first = next((tensor for tensor in there if tensor.shape), there[0]).name  # one of no axes may have been a float
-    if target not in ("cuda", BY_ARRAYS):
+    if not target.takes_gpu_arrays:
         raise ArgumentError(
-            f"the array {first!r} is on the device 'cuda:{gpu}', but this function's target is {target!r}. "
+            f"the array {first!r} is on the device 'cuda:{gpu}', but this function's target is {target.name!r}. "
             'Move every argument to the CPU, or use target="cuda".'
         )
     for tensor, other in zip(parameters, gpus, strict=True):
@@ -49,12 +50,12 @@ def wait_reason(program: Program) -> str | None:
     """Why each call must wait for the GPU, if it must. A CUDA graph cannot hold such a call."""
     if program.nan_check:
         return "looks for NaNs, since ADJOIN_CHECK_NAN is set. Unset it"
-    if program.checked.failures:
+    if program.messages:
         return "checks an index from data. Keep the index in range with te.min and te.max, so that it needs no check"
     return None
 
 
-def refuse_host_arrays_in_graph(parameters: Sequence[Tensor], given: Sequence[Any], framework: GpuArrays) -> None:
+def refuse_host_arrays_in_graph(parameters: Sequence[Parameter], given: Sequence[Any], framework: GpuArrays) -> None:
     """A CUDA graph would replay the value that one has now. That is right only for a number, which cannot change."""
     gpus = [frameworks.gpu_of(value) for value in given]
     for tensor, value, where in zip(parameters, given, gpus, strict=True):
@@ -73,23 +74,23 @@ class Call:
     """The arrays must have the shapes and dtypes that the program takes. A scalar may be a NumPy array of no axes."""
 
     def __init__(self, program: Program, sizes: Sizes, framework: GpuArrays) -> None:
-        program.check_sizes(sizes)
-        self._program, self._sizes, self._framework = program, sizes, framework
-        self._bound = cuda.Bound(program.cuda_code, sizes)
+        program.checks.run(sizes)
+        self._program, self._signature, self._sizes, self._framework = program, program.signature, sizes, framework
+        self._loaded: dict[tuple[Driver, bool], cuda.OnGpu] = {}  # by the GPU, and whether the arrays are aligned
         self._wait_reason = wait_reason(program)
-        self._results = [(shapes.evaluate(tensor.shape, sizes), tensor.dtype) for tensor in program.outputs]
+        self._results = [(shapes.evaluate(tensor.shape, sizes), tensor.dtype) for tensor in program.signature.outputs]
 
     def returning(self, inputs: Sequence[Any]) -> list[Any]:
-        gpu = self._gpu(self._program.inputs, inputs)
+        gpu = self._gpu(self._signature.inputs, inputs)
         results = [self._framework.empty(shape, dtype, gpu) for shape, dtype in self._results]
         self._run(gpu, inputs, results)
         return results
 
     def filling(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        program, framework = self._program, self._framework
-        gpu = self._gpu([*program.inputs, *program.outputs], [*inputs, *outputs])
+        signature, framework = self._signature, self._framework
+        gpu = self._gpu([*signature.inputs, *signature.outputs], [*inputs, *outputs])
         self._check_outputs(inputs, outputs)
-        if program.may_fail_midway:  # and must then leave the outputs as they were
+        if self._program.may_fail_midway:  # and must then leave the outputs as they were
             written = [framework.empty(shape, dtype, gpu) for shape, dtype in self._results]
         else:
             written = [framework.contiguous(out) for out in outputs]
@@ -97,7 +98,7 @@ class Call:
         for out, result in zip(outputs, written, strict=True):
             framework.write_back(out, result)
 
-    def _gpu(self, parameters: Sequence[Tensor], given: Sequence[Any]) -> int:
+    def _gpu(self, parameters: Sequence[Parameter], given: Sequence[Any]) -> int:
         gpus = [None if type(array) is np.ndarray else self._framework.gpu_of(array) for array in given]
         gpu = common_gpu(self._program.target, parameters, gpus)
         assert gpu is not None
@@ -128,42 +129,45 @@ class Call:
             if not framework.KEEPS_GRAPH_MEMORY and driver.is_capturing(stream):
                 _in_graphs.append((inputs, outputs, temporaries))
             addresses = [address(array) for array in (*inputs, *outputs)]
-            if code := self._bound.run(driver, addresses, allocate, stream):
-                raise self._program.fail(code)
-            if self._program.nan_check:
-                self._check_nans(driver, addresses, stream)
+            key = driver, not any([address % WIDE_BYTES for address in addresses])
+            loaded = self._loaded.get(key) or self._loaded.setdefault(
+                key, cuda.OnGpu(self._program.executable(cuda.model_of(*key)), self._sizes, driver)
+            )
+            code = loaded.run(addresses, allocate, stream)
+            if not code and (check := self._program.nan_check):
+                search = check.after(lambda *_: 0, loaded.executable, self._sizes)
+                code = search(*self._downloaded(driver, addresses, stream))
+            if code:
+                raise loaded.executable.error(code)
 
-    def _check_nans(self, driver: Driver, addresses: Sequence[int], stream: int) -> None:
-        """The search runs on the CPU, on copies of the inputs."""
-        program = self._program
-        assert program.nan_check
-        copies = [np.empty(shapes.evaluate(t.shape, self._sizes), t.dtype.numpy) for t in program.inputs]
+    def _downloaded(self, driver: Driver, addresses: Sequence[int], stream: int) -> list[arrays.Array]:
+        """Copies of the inputs, since the search for a NaN runs on the CPU."""
+        copies = [np.empty(shapes.evaluate(t.shape, self._sizes), t.dtype.numpy) for t in self._signature.inputs]
         for copy, address in zip(copies, addresses, strict=False):
             if copy.nbytes:
                 driver.download(copy, address, stream)
-        if code := program.nan_check.after(lambda *_: 0, self._sizes, program.constants)(*copies):
-            raise program.fail(code)
+        return copies
 
     def _check_outputs(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        pairs = zip(self._program.inputs, inputs, strict=True)
+        pairs = zip(self._signature.inputs, inputs, strict=True)
         others = [(tensor, self._span(tensor, array)) for tensor, array in pairs if type(array) is not np.ndarray]
-        for tensor, out in zip(self._program.outputs, outputs, strict=True):
+        for tensor, out in zip(self._signature.outputs, outputs, strict=True):
             if type(out) is np.ndarray:
-                raise ArgumentError(f"the array for the output {tensor.stage} is not on the GPU. Move it there.")
+                raise ArgumentError(f"the array for the output {tensor.label} is not on the GPU. Move it there.")
             span = self._span(tensor, out)
             if span and arrays.steps_overlap(out.shape, self._framework.strides(out), tensor.dtype.bytes):
                 raise ArgumentError(
-                    f"several elements of the array for the output {tensor.stage} share memory. Pass one of its own."
+                    f"several elements of the array for the output {tensor.label} share memory. Pass one of its own."
                 )
             for other, other_span in others:
                 if max(span.start, other_span.start) < min(span.stop, other_span.stop):
                     raise ArgumentError(
-                        f"the array for the output {tensor.stage} lies in the same stretch of memory as the one for "
+                        f"the array for the output {tensor.label} lies in the same stretch of memory as the one for "
                         f"{other.name!r}. Nothing was written. Pass an array of its own."
                     )
             others.append((tensor, span))
 
-    def _span(self, tensor: Tensor, array: Any) -> range:
+    def _span(self, tensor: Parameter, array: Any) -> range:
         """The addresses from its lowest byte to its highest."""
         if 0 in array.shape:
             return range(0)

@@ -15,6 +15,7 @@ from adjoin.calling.arrays import Array
 from adjoin.calling.dynamic import Pattern
 from adjoin.calling.operators import Operator
 from adjoin.driver import shapes
+from adjoin.driver.target import Target
 from adjoin.errors import DTypeError, TraceError
 from adjoin.ir import dtypes, graph, index
 from adjoin.ir import expr as ir
@@ -34,7 +35,12 @@ class Trace:
     """`are_named` says that the user named the symbolic sizes in `patterns`."""
 
     def __init__(
-        self, fn: Callable[..., Any], arguments: Arguments, patterns: Sequence[Pattern], are_named: bool, target: str
+        self,
+        fn: Callable[..., Any],
+        arguments: Arguments,
+        patterns: Sequence[Pattern],
+        are_named: bool,
+        target: Target[Any],
     ) -> None:
         leaves = arguments.leaves
         names = {size: ir.Var(size) for pattern in patterns for size in pattern if isinstance(size, str)}
@@ -42,7 +48,7 @@ class Trace:
             _placeholder(leaf, tuple(names[size] if isinstance(size, str) else index.of(size) for size in pattern))
             for leaf, pattern in zip(leaves, patterns, strict=True)
         ]
-        self._solver = shapes.Solver(inputs)
+        self._solver = shapes.Solver([*map(shapes.Parameter.of, inputs)])
         values = self._solver.solve([leaf.shape for leaf in leaves])
         assumptions = tracing.Assumptions({var: index.of(size) for var, size in values.items()}, are_named)
         pairs = list(zip(leaves, inputs, strict=True))
@@ -72,7 +78,7 @@ class Trace:
         values = self._solver.solve([leaf.shape for leaf in leaves])
         if not all(shapes.evaluate(self.assumed, values)):
             return None
-        return {var: values[var] for var in self.program.request.sizes}
+        return {var: values[var] for var in self.program.signature.sizes}
 
 
 def _placeholder(leaf: Leaf, shape: tuple[ir.Expr, ...]) -> graph.Tensor:

@@ -15,18 +15,21 @@ from adjoin.calling.trace import Trace
 from adjoin.captures import repeats
 from adjoin.captures.snapshot import Snapshot
 from adjoin.driver.shapes import Sizes
+from adjoin.driver.target import Target
 from adjoin.errors import TraceError
 from adjoin.ir import graph
 from adjoin.language import nesting
 from adjoin.language.scalar import Expr
 from adjoin.language.tensor import Tensor
 
-# Kept for each signature, so that train() and eval() can take turns. Each may hold copies of arrays.
+# Kept for each signature, so that train() and eval() can alternate. Each may hold copies of arrays.
 _MOST_STALE = 4
 
 
 class Traces:
-    def __init__(self, fn: Callable[..., Any], signature: inspect.Signature, target: str, symbolic: Dynamic) -> None:
+    def __init__(
+        self, fn: Callable[..., Any], signature: inspect.Signature, target: Target[Any], symbolic: Dynamic
+    ) -> None:
         self._fn, self._signature, self._target, self._dynamic = fn, signature, target, symbolic
         self._name = getattr(fn, "__name__", "a jitted function")
         self._known: dict[Hashable, list[tuple[Trace, Snapshot]]] = {}

@@ -1,68 +1,86 @@
-"""The CPU target, from a request to loaded code."""
+"""The CPU target: object code, which is loaded into this process."""
 
 from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from adjoin import debugging
+from adjoin import debugging, lowering
 from adjoin.codegen.cpu import llvm_ir
-from adjoin.driver import oversize, plans, shapes
+from adjoin.driver import oversize, shapes
+from adjoin.driver.executable import Executable, Run
+from adjoin.driver.shapes import Sizes
+from adjoin.driver.target import LLVM, Target
 from adjoin.errors import OutOfMemoryError
 from adjoin.ir import memo
 from adjoin.machine import Cpu
-from adjoin.runtime import cache, launch, memory, native
+from adjoin.once import cached_property
+from adjoin.runtime import cache, launch, memory, native, threads
+from adjoin.schedule import planner
 from adjoin.schedule.request import Request
 
 _Measure = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 
 
+@dataclass(frozen=True, eq=False)
 class Code:
-    def __init__(self, request: Request) -> None:
-        machine = request.machine
+    object_code: bytes
+    key: str  # a digest of what it computes, which is the same in every process
+    machine: Cpu
 
-        def make() -> bytes:
-            return native.object_code(source(request), machine)
+    @cached_property
+    def library(self) -> native.Library:
+        return native.Library(self.object_code)
 
-        # Code from the disk would leave nothing to print.
-        self.library = native.load(make() if debugging.dumped_levels() else cache.fetch(request.key(), machine, make))
-        self._measure = _Measure(self.library.address("adjoin_scratch"))
-        self._request = request
-
-    def scratch_bytes(self, sizes: Sequence[int]) -> int:
-        count: int = self._measure((ctypes.c_int64 * len(sizes))(*sizes))
+    def scratch_bytes(self, sizes: Sequence[int], no_room: Callable[[], Exception]) -> int:
+        count: int = _Measure(self.library.address("adjoin_scratch"))((ctypes.c_int64 * len(sizes))(*sizes))
         if count < 0:
-            raise self._no_room(sizes)
+            raise no_room()
         return count
 
-    def bind(self, sizes: Sequence[int], constants: Sequence[Any]) -> Callable[..., int]:
-        """A function of the input arrays and the output arrays. `constants` are the last of the request's inputs."""
-        run = launch.bind(self.library, sizes)
-        scratch_bytes = self.scratch_bytes(sizes)
-        if not constants and not scratch_bytes and not sizes:
+
+class CpuTarget(Target[Cpu]):
+    pipeline, loop_passes = planner.CPU, lowering.CPU
+
+    def model(self, host: Cpu, gpu: int) -> Cpu:
+        return host
+
+    @memo.forgetting()
+    def emit(self, request: Request, machine: Cpu) -> str:
+        count = len(request.inputs) + len(request.outputs)
+        return LLVM.after(llvm_ir, llvm_ir(self.lower(request, machine), request.sizes, count, machine))
+
+    def compile(self, request: Request, machine: Cpu) -> Code:
+        def make() -> bytes:
+            return native.object_code(self.emit(request, machine), machine)
+
+        key = request.key()
+        # Code from the disk would leave nothing to print.
+        return Code(make() if debugging.dumped_levels() else cache.fetch(key, machine, make), key, machine)
+
+    def load(self, executable: Executable, sizes: Sizes, no_room: Callable[[], Exception]) -> Run:
+        threads.adopt_pytorch()
+        values, constants = [sizes[var] for var in executable.signature.sizes], executable.constants
+        run = launch.bind(executable.code.library, values)
+        scratch_bytes = executable.code.scratch_bytes(values, no_room)
+        if not constants and not scratch_bytes and not values:
             return run
-        scratch, count = memory.aligned_allocator(scratch_bytes), len(self._request.inputs) - len(constants)
+        scratch, count = memory.aligned_allocator(scratch_bytes), len(executable.signature.inputs)
 
         def call(*arrays: Any) -> int:
             try:
                 return run(*arrays[:count], *constants, *arrays[count:], scratch())
             except MemoryError:
-                raise self._no_room(sizes) from None
+                raise no_room() from None
 
         return call
 
-    @memo.forgetting()
-    def _no_room(self, sizes: Sequence[int]) -> OutOfMemoryError:
-        """The code may have come from the disk, so the plan is made again to find what takes the room."""
-        lowered, known = plans.lowered(self._request), dict(zip(self._request.sizes, sizes, strict=True))
-        for var, value in lowered.derived.items():
-            [known[var]] = shapes.evaluate([value], known)
-        return oversize.no_room_for_temporaries(lowered.placement.offsets, known)
+    def no_room(self, request: Request, machine: Cpu, sizes: Sizes) -> OutOfMemoryError:
+        """Code does not name its temporaries, so the plan is made again to find the largest."""
+        lowered = self.lower(request, machine)
+        return oversize.no_room_for_temporaries(lowered.placement.offsets, shapes.with_derived(sizes, lowered.derived))
 
 
-@memo.forgetting()
-def source(request: Request) -> str:
-    assert isinstance(request.machine, Cpu)
-    count = len(request.inputs) + len(request.outputs)
-    return plans.LLVM.after(llvm_ir, llvm_ir(plans.lowered(request), request.sizes, count, request.machine))
+CPU = CpuTarget("cpu")

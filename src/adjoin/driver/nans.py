@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from adjoin import debugging, reference
-from adjoin.driver import cpu
-from adjoin.driver.shapes import Sizes
+from adjoin import debugging
+from adjoin.driver.cpu import CPU
+from adjoin.driver.cuda import CUDA
+from adjoin.driver.executable import Executable, Run
+from adjoin.driver.shapes import Parameter, Sizes
+from adjoin.driver.target import Target
 from adjoin.errors import ArgumentError, NaNError
 from adjoin.ir.blame import Blame, Culprit
+from adjoin.machine import Cpu
 from adjoin.once import cached_property
 from adjoin.schedule.request import Request
 
@@ -21,18 +24,20 @@ from adjoin.schedule.request import Request
 class Check:
     """The last `residuals` outputs do not count: they hold the unselected branches too."""
 
-    def __init__(self, request: Request, residuals: int, target: str) -> None:
+    def __init__(self, request: Request, host: Cpu, residuals: int, target: Target[Any]) -> None:
         self._blame = Blame(request.outputs[: len(request.outputs) - residuals])
         self._request = replace(request, outputs=(self._blame.first,), directives={})
-        self._target = target
+        self._target, self._host = CPU if target is CUDA else target, host
 
-    def after(self, run: Callable[..., int], sizes: Sizes, constants: Sequence[Any]) -> Callable[..., int]:
-        """A bound program that does what `run` does, and then raises NaNError if that made a NaN."""
-        search, count = self._bind(sizes, constants), len(self._request.inputs) - len(constants)
+    def after(self, run: Run, executable: Executable, sizes: Sizes) -> Run:
+        """A function that does what `run` does, and then raises NaNError if the executable made a NaN."""
+        signature = replace(executable.signature, outputs=(Parameter.of(self._blame.first),))
+        no_room = functools.partial(CPU.no_room, self._request, self._host, sizes)
+        search = self._target.load(replace(executable, code=self._code, signature=signature), sizes, no_room)
 
         def checked(*arrays: Any) -> int:
             found = np.zeros(())
-            code = run(*arrays) or search(*arrays[:count], found)
+            code = run(*arrays) or search(*arrays[: len(signature.inputs)], found)
             if not code and found > 0:
                 raise _error(self._blame.culprit(float(found)))
             return code
@@ -40,14 +45,8 @@ class Check:
         return checked
 
     @cached_property
-    def _code(self) -> cpu.Code:
-        return cpu.Code(self._request)
-
-    def _bind(self, sizes: Sizes, constants: Sequence[Any]) -> Callable[..., int]:
-        request = self._request
-        if self._target != "reference":
-            return self._code.bind([sizes[var] for var in request.sizes], constants)
-        return functools.partial(reference.fill, request.inputs, request.outputs, sizes, constants)
+    def _code(self) -> Any:
+        return self._target.compile(self._request, self._host)
 
 
 def refuse(framework: str) -> None:

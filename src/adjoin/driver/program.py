@@ -1,32 +1,28 @@
-"""A graph with its arguments: checked, compiled for a target, and bound to the sizes of a call."""
+"""A graph with its arguments. It is checked once, and compiled to an executable for each machine that it meets."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from adjoin import debugging, reference
+from adjoin import debugging
 from adjoin.bounds.check import check
-from adjoin.driver import cpu, cuda, nans, oversize, plans, shapes
-from adjoin.driver.shapes import Sizes
-from adjoin.errors import ArgumentError, BoundsError, ShapeError
-from adjoin.ir import graph, index, memo, printer
-from adjoin.ir.expr import Expr
-from adjoin.ir.graph import Compute, Input, Stage, Tensor
-from adjoin.once import cached_property
-from adjoin.runtime import host, launch, threads
+from adjoin.driver import checks, nans, shapes
+from adjoin.driver.cpu import CPU
+from adjoin.driver.cuda import CUDA
+from adjoin.driver.executable import Executable, Loaded, Signature
+from adjoin.driver.shapes import Parameter, Sizes
+from adjoin.driver.target import Target
+from adjoin.errors import ArgumentError, OutOfMemoryError
+from adjoin.ir import graph, memo
+from adjoin.ir.graph import Input, Stage, Tensor
+from adjoin.loops.show import show_loops
+from adjoin.machine import Gpu, Machine
+from adjoin.runtime import host
 from adjoin.schedule.directives import Directives
 from adjoin.schedule.request import Request
-
-TARGETS = ("cpu", "llvm", "cuda", "reference")
-BY_ARRAYS = "by arrays"  # the target of a function that names none: it runs where its arrays are
-
-
-def checked_target(target: Any) -> str:
-    if target is not None and (not isinstance(target, str) or target not in TARGETS):
-        raise ArgumentError(f"the target {target!r} is not known. Use one of {', '.join(map(repr, TARGETS))}.")
-    return target or BY_ARRAYS
 
 
 class Program:
@@ -41,120 +37,70 @@ class Program:
         inputs: Sequence[Tensor],
         outputs: Sequence[Tensor],
         given: Sequence[Tensor],
-        target: str,
+        target: Target[Any],
         directives: Mapping[Stage, Directives] | None = None,
         residuals: int = 0,
     ) -> None:
-        self.inputs, self.outputs, self.target = inputs, outputs, target
-        self.solver = shapes.Solver(given)
+        self.target, self._host = target, host.current_machine()
+        described = functools.cache(Parameter.of)
+        self.solver = shapes.Solver([*map(described, given)])
+        self.signature = Signature((*map(described, inputs),), (*map(described, outputs),), (*self.solver.sources,))
         stages = graph.stages([*outputs, *inputs])
-        self.domains = oversize.check_graph(stages)
         captured = _captured(stages, inputs)
-        self.constants = [stage.value for stage in captured]
-        self.extents = self._symbolic_extents(stages)
-        self.choices = _choices(stages)
-        self.checked = check(outputs)
-        copies = self.checked.copies
-        request = Request(
+        limits, checked = checks.check_graph(stages, self.signature.sizes), check(outputs)
+        self.checks, self.messages = replace(limits, hazards=(*checked.hazards,)), (*checked.failures,)
+        self.constants = tuple(stage.value for stage in captured)
+        self.request = Request(
             inputs=(*inputs, *(stage.outputs[0] for stage in captured)),
             outputs=tuple(outputs),
-            sizes=tuple(self.solver.sources),
-            directives={stage: made for stage, made in (directives or {}).items() if stage.outputs[0] in copies},
-            machine=host.current_machine(),
-        )
-        self.request = request.redirected(copies)
-        self.nan_check = nans.Check(self.request, residuals, target) if debugging.checks_nan() else None
+            sizes=self.signature.sizes,
+            directives={s: made for s, made in (directives or {}).items() if s.outputs[0] in checked.copies},
+            machine=self._host,
+        ).redirected(checked.copies)
+        self.nan_check = nans.Check(self.request, self._host, residuals, target) if debugging.checks_nan() else None
+        self._executables: dict[Machine, Executable] = {}
 
-    def _symbolic_extents(self, stages: Sequence[Stage]) -> dict[Expr, Stage]:
-        extents: dict[Expr, Stage] = {}
-        for stage in stages:
-            axes = [axis.size for update in stage.updates for axis in update.axes]
-            extents |= {extent: stage for extent in (*stage.shape, *axes) if extent.free and extent not in extents}
-            for root in (*stage.shape, *axes, *(root for update in stage.updates for root in update.exprs)):
-                for var in root.free:
-                    if var.extent is None and var not in self.solver.sources:
-                        raise ShapeError(
-                            f"{stage} uses the size {var.name!r}, which the shape of no argument gives. "
-                            f"Make {var.name!r} the size of an argument's axis, or use a number."
-                        )
-        return extents
+    def executable(self, gpu: Gpu | None = None) -> Executable:
+        """For the program's own target; or, given its model, for the GPU that a call's arrays are on."""
+        target, machine = (CUDA, gpu) if gpu else self._place(None)
+        if machine not in self._executables:
+            code = target.compile(self.request, machine)
+            made = Executable(code, self.signature, self.checks, self.constants, self.messages)
+            self._executables.setdefault(machine, made)
+        return self._executables[machine]
 
-    @cached_property
-    def code(self) -> cpu.Code:
-        return cpu.Code(self.request)
-
-    @cached_property
-    def cuda_code(self) -> cuda.Code:
-        return cuda.Code(self.request, self.constants)
-
-    def prepare(self) -> None:
-        """Compile now, so that the first call does not."""
-        if self.target == "cuda":
-            self.cuda_code.source()
-        elif self.target != "reference":
-            _ = self.code
-
-    def check_sizes(self, sizes: Sizes) -> None:
-        """The code is safe only for sizes that pass this."""
-        for (extent, stage), size in zip(self.extents.items(), shapes.evaluate(self.extents, sizes), strict=True):
-            if size < 0:
-                raise ShapeError(
-                    f"{stage} has an axis of size {printer.show(extent)}, which is {size} when "
-                    f"{shapes.describe(sizes)}. Pass larger arrays."
-                )
-        oversize.check_points(self.domains, sizes)
-        for count, stage in self.choices.items():
-            if not shapes.evaluate([count], sizes)[0]:
-                raise ShapeError(f"{stage} has no elements to choose from when {shapes.describe(sizes)}. Give it some.")
-        for hazard in self.checked.hazards:
-            if shapes.evaluate([hazard.condition], sizes)[0]:
-                raise BoundsError(f"when {shapes.describe(sizes)}, {hazard.message}")
-
-    def bind(self, sizes: Sizes) -> Callable[..., int]:
-        """A function of the input arrays and then the output arrays. Pass what it returns, unless 0, to `fail`."""
-        self.check_sizes(sizes)
-        if self.target == "reference":
-            run: Callable[..., int] = functools.partial(
-                reference.fill, self.request.inputs, self.request.outputs, sizes, self.constants
-            )
-        elif self.target == "cuda":
-            run = cuda.Bound(self.cuda_code, sizes).copying
-        else:
-            threads.adopt_pytorch()
-            run = self.code.bind([sizes[var] for var in self.request.sizes], self.constants)
-        return self.nan_check.after(run, sizes, self.constants) if self.nan_check else run
+    def load(self, sizes: Sizes) -> Loaded:
+        """With the two aids that need the graph: the search for a NaN, and the name of what takes too much memory."""
+        self.checks.run(sizes)
+        executable = self.executable()
+        run = self.target.load(executable, sizes, functools.partial(self.no_room, sizes))
+        run = self.nan_check.after(run, executable, sizes) if self.nan_check else run
+        return Loaded(executable, sizes, run, self.may_fail_midway)
 
     @property
     def may_fail_midway(self) -> bool:
-        """Whether a call can raise once its code has begun to write the outputs."""
-        return bool(self.checked.failures or self.nan_check)
+        return bool(self.messages or self.nan_check)
 
-    def fail(self, code: int) -> BoundsError:
-        assert code != launch.NOT_PLAIN
-        return BoundsError(self.checked.failures[code - 1])
+    def no_room(self, sizes: Sizes) -> OutOfMemoryError:
+        return CPU.no_room(self.request, self._host, sizes)
 
     def explain(self, sizes: Sizes | None = None, gpu: int | None = None) -> str:
-        """`gpu` is the one that the arrays are on, if any."""
-        if self.target == "reference":
-            return "The reference target has no plan: it evaluates every stage in full with NumPy."
-        is_on_gpu = self.target == "cuda" or gpu is not None
-        return plans.explain(cuda.planned_for(self.request, gpu or 0) if is_on_gpu else self.request, sizes or {})
+        target, machine = self._place(gpu)
+        return target.explain(self.request, machine, sizes or {})
 
     def source(self, gpu: int | None = None) -> str:
-        if self.target == "reference":
-            raise ArgumentError('the "reference" target generates no code. Use target="cpu".')
-        if self.target == "cuda" or gpu is not None:
-            return self.cuda_code.source(gpu or 0)
-        return cpu.source(self.request)
+        target, machine = self._place(gpu)
+        return target.emit(self.request, machine)
 
+    @memo.forgetting()
+    def loops(self, gpu: int | None = None) -> str:
+        target, machine = self._place(gpu)
+        return show_loops(target.lower(self.request, machine))
 
-def _choices(stages: Sequence[Stage]) -> dict[Expr, Stage]:
-    """How many items each argmax and argmin picks from. Unlike the other reductions, they have no result for none."""
-    return {
-        index.mul(*graph.extents(stage.reduce_axes)): stage
-        for stage in stages
-        if isinstance(stage, Compute) and stage.reducer and stage.reducer.reorderable and not stage.reducer.kind
-    }
+    def _place(self, gpu: int | None) -> tuple[Target[Any], Any]:
+        """The target and the machine for arrays on that GPU, or with None in the host's memory."""
+        target = self.target if gpu is None else CUDA
+        return target, target.model(self._host, gpu or 0)
 
 
 def _captured(stages: Sequence[Stage], inputs: Sequence[Tensor]) -> list[Input]:

@@ -1,22 +1,47 @@
-"""Finds the symbolic sizes of a call from the shapes of its arrays."""
+"""The parameters of a call, and its symbolic sizes, which are found from the shapes of its arrays."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 from adjoin.errors import ShapeError
 from adjoin.ir import index, printer
-from adjoin.ir.expr import Const, Expr, Var
+from adjoin.ir.expr import Const, Expr, Source, Var
 from adjoin.ir.graph import Tensor
 from adjoin.ir.rewrite import substitute_all
 
 Sizes = Mapping[Var, int]
 
 
+@dataclass(frozen=True, eq=False)
+class Parameter(Source):
+    """What a call knows of an input or an output."""
+
+    label: str  # its stage's name and line, for messages
+    is_gradient: bool
+
+    @staticmethod
+    def of(tensor: Tensor) -> Parameter:
+        return Parameter(tensor.name, tensor.shape, tensor.dtype, str(tensor.stage), tensor.stage.is_backward)
+
+
 def evaluate(exprs: Iterable[Expr], sizes: Sizes) -> tuple[int, ...]:
     values = substitute_all(exprs, {var: index.of(size) for var, size in sizes.items()})
     assert all(isinstance(value, Const) for value in values)
     return tuple(value.value for value in values)  # type: ignore[attr-defined]
+
+
+def value(expr: Expr, sizes: Sizes) -> int:
+    return evaluate([expr], sizes)[0]
+
+
+def with_derived(sizes: Sizes, derived: Mapping[Var, Expr]) -> Sizes:
+    """The sizes, and those that a plan computes from them."""
+    known = dict(sizes)
+    for var, expr in derived.items():
+        known[var] = value(expr, known)
+    return known
 
 
 def describe(sizes: Sizes) -> str:
@@ -26,7 +51,7 @@ def describe(sizes: Sizes) -> str:
 class Solver:
     """Each size comes from one axis of one argument: best one that is that size, else one that is linear in it."""
 
-    def __init__(self, arguments: Sequence[Tensor]) -> None:
+    def __init__(self, arguments: Sequence[Parameter]) -> None:
         self.arguments = arguments
         self.sources: dict[Var, tuple[int, int]] = {}
         axes = [(number, at, extent) for number, t in enumerate(arguments) for at, extent in enumerate(t.shape)]
@@ -46,20 +71,20 @@ class Solver:
         sizes: dict[Var, int] = {}
         for var, (number, at) in self.sources.items():
             extent = self.arguments[number].shape[at]
-            [first], [second] = (evaluate([extent], {**sizes, var: value}) for value in (0, 1))
+            first, second = (value(extent, {**sizes, var: size}) for size in (0, 1))
             sizes[var] = max((shapes[number][at] - first) // ((second - first) or 1), 0)
         for tensor, shape in zip(self.arguments, shapes, strict=True):
             if evaluate(tensor.shape, sizes) != shape:
                 raise self._mismatch(tensor, shape, sizes)
         return sizes
 
-    def _mismatch(self, tensor: Tensor, shape: tuple[int, ...], sizes: Sizes) -> ShapeError:
+    def _mismatch(self, tensor: Parameter, shape: tuple[int, ...], sizes: Sizes) -> ShapeError:
         reasons = "".join(
             f", where {printer.show(var)} = {sizes[var]} by axis {at} of {self.arguments[number].name!r}"
             for var, (number, at) in self.sources.items()
             if var in sizes and any(var in extent.free for extent in tensor.shape)
         )
         return ShapeError(
-            f"the array for {tensor.stage} has the shape {shape}, but it must have {printer.show_shape(tensor.shape)}"
+            f"the array for {tensor.label} has the shape {shape}, but it must have {printer.show_shape(tensor.shape)}"
             f"{reasons}. Pass an array of that shape, and check the order of the arguments."
         )

@@ -22,6 +22,7 @@ class Reducer:
     results: tuple[Expr, ...]
     identity: tuple[Expr, ...]
     reorderable: bool  # whether a plan may combine the items in any order
+    needs_items: bool = False  # whether it has no result for no items, as an argmax has none
 
     def combine(self, state: Sequence[Expr], item: Sequence[Expr]) -> tuple[Expr, ...]:
         return substitute_all(self.results, dict(zip(self.state + self.item, (*state, *item), strict=True)))

@@ -184,6 +184,7 @@ def reduce_custom(
     axis: Any,
     where: Any = None,
     reorderable: bool = False,
+    needs_items: bool = False,
 ) -> Any:
     many = isinstance(value, tuple | list)
     items = [scalar(item) for item in (value if many else [value])]
@@ -194,7 +195,7 @@ def reduce_custom(
     results = _state(combined, elements, {*state, *item}, f"fcombine of {name!r}")
     callbacks.check(identity, f"fidentity of {name!r}", *(f"dtype{at}" for at in range(len(items))))
     first = _state(identity(*(dtype.name for dtype in elements)), elements, set(), f"fidentity of {name!r}")
-    reduced = reduce(Reducer(name, state, item, results, first, reorderable), items, axis, where)
+    reduced = reduce(Reducer(name, state, item, results, first, reorderable, needs_items), items, axis, where)
     return tuple(reduced) if many else reduced[0]
 
 

@@ -31,7 +31,7 @@ def address(symbol: str) -> int:
         llvm_ir = source(machine)
         # Optimising would add tens of milliseconds to the first call, to save nanoseconds on the others.
         code = cache.fetch(llvm_ir, machine, lambda: native.object_code(llvm_ir, machine, optimize=False))
-        _loaded.append(native.load(code))
+        _loaded.append(native.Library(code))
     return _loaded[0].address(symbol)
 
 

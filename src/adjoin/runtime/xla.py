@@ -43,7 +43,7 @@ class Handler:
         files = ("x86_64.ll" if machine.is_x86 else "aarch64.ll", "xla.ll")
         llvm_ir = f'@unknown_kernel = private constant [{len(_UNKNOWN_KERNEL) + 1} x i8] c"{_UNKNOWN_KERNEL}\\00"\n'
         llvm_ir += "".join((resources.files(__package__) / file).read_text(encoding="utf-8") for file in files)
-        self._library = native.load(cache.fetch(llvm_ir, machine, lambda: native.object_code(llvm_ir, machine)))
+        self._library = native.Library(cache.fetch(llvm_ir, machine, lambda: native.object_code(llvm_ir, machine)))
         self.address = self._library.address("adjoin_xla_handler")
         self._publish = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(self._library.address("adjoin_xla_publish"))
         self._keys: set[str] = set()

@@ -87,7 +87,7 @@ def _arg_extreme(name: str, data: Any, axis: Any, keepdims: bool, last: bool) ->
         if builtins.any(extent is index.ZERO for extent in shape):
             raise ShapeError(f"{name} of {sizes.describe(as_node(data))} has no elements to choose from. Give it some.")
         position = of_index(index.flatten([one.variable for one in axes], shape))
-        found: Expr = reduce_custom(combine, identity, name, (position, x), axes, reorderable=True)[0]
+        found: Expr = reduce_custom(combine, identity, name, (position, x), axes, reorderable=True, needs_items=True)[0]
         return found
 
     return reduced(name, data, axis, keepdims, formula)

@@ -54,7 +54,7 @@ class _Scheduler:
     def __init__(self):
         llvm.initialize_native_target()
         llvm.initialize_native_asmparser()
-        self.library = native.load(native.object_code(source(host.processor()), host.processor()))
+        self.library = native.Library(native.object_code(source(host.processor()), host.processor()))
         self.run_grid = ctypes.CFUNCTYPE(None)(self.library.address("run_grid"))
         self.stacks = mmap.mmap(-1, MOST_THREADS * STACK_BYTES, flags=mmap.MAP_PRIVATE)
         base = ctypes.addressof(ctypes.c_char.from_buffer(self.stacks))

@@ -9,7 +9,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from adjoin.calling.arrays import MOST_REMEMBERED
 from adjoin.calling.operators import Operator
+from adjoin.driver import targets
+from adjoin.driver.cuda import CUDA
 from adjoin.driver.shapes import Sizes
 from adjoin.errors import ArgumentError, DTypeError, ShapeError
 from adjoin.interop.jax import bound, primitives
@@ -39,11 +42,11 @@ def describe(array: Any, name: str) -> tuple[tuple[int, ...], str]:
 
 
 def call(operator: Operator, sizes: Sizes, arrays: Sequence[Any]) -> list[Any]:
-    if operator.target == "reference":
+    if operator.target is targets.REFERENCE:
         raise ArgumentError(
             'the "reference" target runs in Python, so XLA cannot call it. Pass NumPy arrays, or use target="cpu".'
         )
-    if operator.target == "cuda":
+    if operator.target is CUDA:
         raise ArgumentError('the "cuda" target does not take JAX arrays. Pass those of PyTorch, CuPy or NumPy.')
     has_x64 = jax.enable_x64.value
     if not has_x64:
@@ -57,7 +60,7 @@ def _dtype_name(dtype: Any) -> str:
     return str(dtype.name)
 
 
-@functools.lru_cache(maxsize=bound.MOST_REMEMBERED)
+@functools.lru_cache(maxsize=MOST_REMEMBERED)
 def _narrowed(operator: Operator) -> Operator:
     """With 32-bit results in place of 64-bit ones, as JAX's own functions have while jax_enable_x64 is off."""
     outputs = tuple(_in_32_bits(t) if t.dtype.bits == 64 else t for t in operator.outputs)

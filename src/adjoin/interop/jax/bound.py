@@ -16,10 +16,8 @@ import numpy as np
 from adjoin.calling.arrays import Array
 from adjoin.calling.operators import Flags, Operator
 from adjoin.driver import shapes
-from adjoin.ir.expr import Var
+from adjoin.ir.expr import Source, Var
 from adjoin.ir.graph import Tensor
-
-MOST_REMEMBERED = 1024
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,10 +41,10 @@ class Bound:
 
     def result_types(self) -> list[Any]:
         program, sizes = self.operator.program, dict(self.sizes)
-        program.check_sizes(sizes)
-        return [self._type(tensor, shapes.evaluate(tensor.shape, sizes)) for tensor in program.outputs]
+        program.checks.run(sizes)
+        return [self._type(tensor, shapes.evaluate(tensor.shape, sizes)) for tensor in program.signature.outputs]
 
-    def _is_carried(self, tensor: Tensor) -> bool:
+    def _is_carried(self, tensor: Source) -> bool:
         return tensor.dtype.bits == 64 and not self.has_x64
 
     def _has_tangent(self, tensor: Tensor) -> bool:
@@ -55,7 +53,7 @@ class Bound:
     def _with_tangents(self, tensors: Sequence[Tensor], among: Flags) -> Flags:
         return tuple(flag and self._has_tangent(tensor) for tensor, flag in zip(tensors, among, strict=True))
 
-    def _type(self, tensor: Tensor, shape: tuple[int, ...]) -> Any:
+    def _type(self, tensor: Source, shape: tuple[int, ...]) -> Any:
         shape, dtype = ((*shape, 2), np.dtype(np.uint32)) if self._is_carried(tensor) else (shape, tensor.dtype.numpy)
         return jax.core.ShapedArray(shape, dtype)
 

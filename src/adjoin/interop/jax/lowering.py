@@ -29,12 +29,13 @@ def misplaced(what: str) -> ArgumentError:
 def custom_call(context: Any, *operands: Any, bound: Bound) -> Sequence[Any]:
     _check_devices(context)
     nans.refuse("JAX")
-    program = bound.operator.program
-    sizes = [dict(bound.sizes)[var] for var in program.request.sizes]
-    scratch = jax.core.ShapedArray((program.code.scratch_bytes(sizes),), np.dtype(np.uint8))
+    program, known = bound.operator.program, dict(bound.sizes)
+    executable = program.executable()
+    code, sizes = executable.code, [known[var] for var in executable.signature.sizes]
+    scratch = jax.core.ShapedArray((code.scratch_bytes(sizes, lambda: program.no_room(known)),), np.dtype(np.uint8))
     # Another version of the compiler may want more scratch for the same request.
-    meaning = f"{program.request.key()} {program.request.machine!r} {scratch.shape}"
-    key = _handler.add(program.code.library, meaning, sizes, program.constants, program.checked.failures)
+    meaning = f"{code.key} {code.machine!r} {scratch.shape}"
+    key = _handler.add(code.library, meaning, sizes, executable.constants, executable.messages)
     with_scratch = context.replace(avals_out=[*context.avals_out, scratch])
     return list(jax.ffi.ffi_lowering(_TARGET)(with_scratch, *operands, kernel=key))[:-1]
 

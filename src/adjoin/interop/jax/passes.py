@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from adjoin import te
+from adjoin.calling.arrays import MOST_REMEMBERED
 from adjoin.calling.operators import Flags, Operator
-from adjoin.interop.jax.bound import MOST_REMEMBERED
 from adjoin.ir.dtypes import FLOAT64
 from adjoin.ir.graph import Tensor
 from adjoin.ir.walks import walk

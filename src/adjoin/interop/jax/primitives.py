@@ -16,8 +16,9 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, xla
 
+from adjoin.calling.arrays import MOST_REMEMBERED
 from adjoin.interop.jax import lowering
-from adjoin.interop.jax.bound import MOST_REMEMBERED, Bound
+from adjoin.interop.jax.bound import Bound
 from adjoin.interop.jax.passes import Passes, divide
 from adjoin.ir import index
 

@@ -29,7 +29,7 @@ class Bound:
 
     @cached_property
     def _on_host(self) -> tensors.Kernel:
-        return tensors.kernel(self.operator.program, self.sizes)
+        return tensors.kernel(self.operator.program.load(self.sizes))
 
     @cached_property
     def _on_gpu(self) -> tensors.Kernel:

@@ -27,12 +27,12 @@ def kernel(program: Program, sizes: Sizes) -> tensors.Kernel:
     """As `tensors.kernel`, for tensors of which at least one is on a GPU."""
     framework = cast(GpuArrays, sys.modules[__name__])
     call = resident.Call(program, sizes, framework)
-    readers = [_reader(t.name, shapes.evaluate(t.shape, sizes), t.dtype) for t in program.inputs]
+    readers = [_reader(t.name, shapes.evaluate(t.shape, sizes), t.dtype) for t in program.signature.inputs]
 
     def run(given: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         inputs = [read(tensor) for read, tensor in zip(readers, given, strict=True)]
         if np.ndarray in map(type, inputs):
-            resident.refuse_host_arrays_in_graph(program.inputs, given, framework)
+            resident.refuse_host_arrays_in_graph(program.signature.inputs, given, framework)
         return call.returning(inputs)
 
     return run

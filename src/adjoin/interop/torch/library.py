@@ -45,7 +45,7 @@ def is_eager(values: Sequence[Any]) -> bool:
 
 
 def dispatch(bound: Bound, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    sizes = [bound.sizes[var] for var in bound.operator.program.request.sizes]
+    sizes = [bound.sizes[var] for var in bound.operator.program.signature.sizes]
     key = _key(bound.operator)
     if torch.compiler.is_exporting():
         # An exported graph is differentiated later, by rules that the digest does not cover. So neither a saved file
@@ -73,7 +73,7 @@ def look_up(key: str, sizes: Sequence[Any]) -> Bound:
             "A saved graph does not hold Adjoin's code: export the module again in the process that runs it."
         )
     operator = _operators[key]
-    values = dict(zip(operator.program.request.sizes, sizes, strict=True))
+    values = dict(zip(operator.program.signature.sizes, sizes, strict=True))
     return bind(operator, values) if all(type(size) is int for size in sizes) else Bound(operator, values)
 
 
@@ -101,7 +101,7 @@ def _fake(key: str, sizes: Sequence[Any], inputs: Sequence[torch.Tensor]) -> lis
     device = next((tensor.device for tensor in inputs if tensor.is_cuda), "cpu")
     return [
         torch.empty(symbolic.evaluate(output.shape, bound.sizes), dtype=DTYPES[output.dtype.name], device=device)
-        for output in bound.operator.program.outputs
+        for output in bound.operator.program.signature.outputs
     ]
 
 

@@ -53,7 +53,7 @@ def sizes_of(traced: Operator, tensors: Sequence[torch.Tensor]) -> dict[Var, Any
             _guard(size == (found.setdefault(extent, size) if isinstance(extent, Var) else evaluate([extent], {})[0]))
     for condition in evaluate(traced.assumed, found):
         _guard(condition)
-    return {var: found[var] for var in traced.program.request.sizes}
+    return {var: found[var] for var in traced.program.signature.sizes}
 
 
 def _guard(condition: Any) -> None:

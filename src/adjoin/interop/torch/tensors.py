@@ -13,8 +13,7 @@ import torch
 from adjoin.calling import arrays
 from adjoin.calling.arrays import Array
 from adjoin.driver import oversize, shapes
-from adjoin.driver.program import Program
-from adjoin.driver.shapes import Sizes
+from adjoin.driver.executable import Loaded
 from adjoin.errors import ArgumentError, DTypeError, ShapeError
 from adjoin.ir import dtypes
 from adjoin.runtime import memory
@@ -56,11 +55,11 @@ def from_scalar(value: Any, others: Sequence[Any]) -> torch.Tensor:
     return torch.from_numpy(value) if value.dtype.kind == "f" else _from_bfloat16(value)
 
 
-def kernel(program: Program, sizes: Sizes) -> Kernel:
-    """The program as a function from tensors to new tensors, unseen by autograd."""
-    call = arrays.returning(program, sizes, [])
-    readers = [reader(t.name, shapes.evaluate(t.shape, sizes), t.dtype) for t in program.inputs]
-    wrappers = [_wrapper(t.dtype) for t in program.outputs]
+def kernel(loaded: Loaded) -> Kernel:
+    """The executable as a function from tensors to new tensors, unseen by autograd."""
+    call, signature = arrays.returning(loaded, []), loaded.executable.signature
+    readers = [reader(t.name, shapes.evaluate(t.shape, loaded.sizes), t.dtype) for t in signature.inputs]
+    wrappers = [_wrapper(t.dtype) for t in signature.outputs]
 
     def run(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         results = call(*[read(tensor) for read, tensor in zip(readers, tensors, strict=True)])

@@ -1,0 +1,69 @@
+"""A target is the way from a request to code that runs. Those that generate code go by a plan and its loops."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Generic, TypeVar
+
+from adjoin import lowering
+from adjoin.debugging import Level
+from adjoin.driver import shapes
+from adjoin.driver.executable import Executable, Run
+from adjoin.driver.shapes import Sizes
+from adjoin.ir import memo, printer
+from adjoin.ir.rewrite import substitute
+from adjoin.loops.tree import LoopProgram
+from adjoin.machine import Cpu, Machine
+from adjoin.schedule import planner
+from adjoin.schedule.kernels.build import build_loops
+from adjoin.schedule.kernels.explain import explain_plan
+from adjoin.schedule.kernels.plan import Plan
+from adjoin.schedule.request import Request
+
+Model = TypeVar("Model", bound=Machine)
+LLVM = Level[str]("llvm", str)  # LLVM verifies it
+
+
+@dataclass(frozen=True, eq=False)
+class Target(ABC, Generic[Model]):
+    """A subclass gives the passes, and the four methods that have no body here."""
+
+    name: str
+    takes_gpu_arrays: bool = False
+    pipeline: ClassVar[planner.Pipeline]
+    loop_passes: ClassVar[Sequence[Callable[..., LoopProgram]]]
+
+    @abstractmethod
+    def model(self, host: Cpu, gpu: int) -> Model:
+        """The machine to compile for."""
+
+    def plan(self, request: Request, machine: Model) -> Plan:
+        return planner.plan_request(replace(request, machine=machine), self.pipeline)
+
+    @memo.forgetting()
+    def lower(self, request: Request, machine: Model, plan: Plan | None = None) -> LoopProgram:
+        built = lowering.LOOPS.after(build_loops, build_loops(plan or self.plan(request, machine)))
+        return lowering.LOOPS.run(self.loop_passes, built, machine)
+
+    @abstractmethod
+    def emit(self, request: Request, machine: Model) -> str:
+        """The generated code, as text."""
+
+    @abstractmethod
+    def compile(self, request: Request, machine: Model) -> Any:
+        """The code of an executable."""
+
+    @abstractmethod
+    def load(self, executable: Executable, sizes: Sizes, no_room: Callable[[], Exception]) -> Run:
+        """Its function of NumPy arrays, for sizes that passed its checks. `no_room` words a lack of scratch memory."""
+
+    @memo.forgetting()
+    def explain(self, request: Request, machine: Model, sizes: Sizes) -> str:
+        plan = self.plan(request, machine)
+        scratch = self.lower(request, machine, plan).placement.scratch_bytes
+        for var, value in reversed(list(plan.derived.items())):
+            scratch = substitute(scratch, {var: value})
+        amount = f"{shapes.value(scratch, sizes):,}" if scratch.free <= sizes.keys() else printer.show(scratch)
+        return f"{explain_plan(plan)}\nscratch: {amount} bytes"
