@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from adjoin.ir.expr import Load, postorder
-from adjoin.ir.graph import Input, Tensor
+from adjoin.ir.graph import Tensor, placeholder
 from adjoin.ir.walks import walk
 
 
@@ -54,4 +54,4 @@ def reached(outputs: Sequence[Tensor], inputs: Iterable[Tensor]) -> set[Tensor]:
 
 def head_for(output: Tensor) -> Tensor:
     """A placeholder to try a rule on."""
-    return Input(name=f"d_{output.name}", shape=output.shape, dtypes=(output.dtype.arithmetic,)).outputs[0]
+    return placeholder(f"d_{output.name}", output.shape, output.dtype.arithmetic)

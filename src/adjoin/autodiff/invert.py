@@ -114,7 +114,7 @@ def _solve_for_one(inverse: Inverse) -> bool:
         # All that is left of the equation is that the division was exact.
         inverse.conditions.append(logic.equal(inverse.equations.pop(0), 0))
     else:
-        both, turn = wanted(longest, unit), Var(unit.name, index.ceildiv(unit.size, step))
-        inverse.bind(unit, index.add(index.mod(both, step), index.mul(turn, step)), turn)
-        inverse.bind(longest, index.sub(index.floordiv(both, step), turn))
+        both, outer = wanted(longest, unit), Var(unit.name, index.ceildiv(unit.size, step))
+        inverse.bind(unit, index.add(index.mod(both, step), index.mul(outer, step)), outer)
+        inverse.bind(longest, index.sub(index.floordiv(both, step), outer))
     return True

@@ -41,13 +41,13 @@ def pull_back(
                 found[node] = adjoint
                 continue
             assert isinstance(node, Op)
-            for operand, share in _shares(node, adjoint, varying, stored.get(node, node)):
-                if share.guard is not FALSE:
-                    incoming.setdefault(operand, []).append(share)
+            for operand, part in _contributions(node, adjoint, varying, stored.get(node, node)):
+                if part.guard is not FALSE:
+                    incoming.setdefault(operand, []).append(part)
     return dict(reversed(found.items()))
 
 
-def _shares(node: Op, adjoint: Adjoint, varying: set[Expr], result: Expr) -> Iterator[tuple[Expr, Adjoint]]:
+def _contributions(node: Op, adjoint: Adjoint, varying: set[Expr], result: Expr) -> Iterator[tuple[Expr, Adjoint]]:
     if node.name in ("select", "cast"):
         for operand, condition in zip(node.operands, logic.operand_conditions(node), strict=True):
             if operand in varying:
@@ -67,9 +67,9 @@ def _total(parts: list[Adjoint]) -> Adjoint:
     for part in parts:
         by_guard.setdefault(part.guard, []).append(part.value)
     chains = [logic.conjuncts(guard) for guard in by_guard]
-    shared = len(logic.common_prefix(chains))
+    common = len(logic.common_prefix(chains))
     pieces = [
-        (logic.both(*chain[shared:]), add_all(values)) for chain, values in zip(chains, by_guard.values(), strict=True)
+        (logic.both(*chain[common:]), add_all(values)) for chain, values in zip(chains, by_guard.values(), strict=True)
     ]
     if len(pieces) == 2 and pieces[0][0] is logic.negate(pieces[1][0]):
         value = logic.select(*pieces[0], pieces[1][1])

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from adjoin import debugging
 from adjoin.autodiff.collect import collect
 from adjoin.autodiff.pullback import or_zero, pull_back
 from adjoin.autodiff.seeds import seeds
@@ -20,18 +19,28 @@ Step = Stage | GradientRule
 
 
 def adjoints(
-    heads: Sequence[tuple[Tensor, Tensor]], inputs: Sequence[Tensor], overrides: Mapping[Tensor, GradientRule]
+    heads: Sequence[tuple[Tensor, Tensor]],
+    inputs: Sequence[Tensor],
+    overrides: Mapping[Tensor, GradientRule],
+    keeps_apart: bool,
 ) -> list[Tensor]:
-    """The adjoint of each of `inputs`, given outputs each with its own. Adjoints are never in half precision."""
+    """The adjoint of each of `inputs`, given outputs each with its own. Adjoints are never in half precision.
+
+    With `keeps_apart`, what each reader adds to an adjoint is a stage of its own, so that a NaN can be traced to it.
+    """
     with graph.backward_pass():
-        return _Reverse([output for output, _ in heads], inputs, overrides).run(heads)
+        return _Reverse([output for output, _ in heads], inputs, overrides, keeps_apart).run(heads)
 
 
 class _Reverse:
     def __init__(
-        self, outputs: Sequence[Tensor], inputs: Sequence[Tensor], overrides: Mapping[Tensor, GradientRule]
+        self,
+        outputs: Sequence[Tensor],
+        inputs: Sequence[Tensor],
+        overrides: Mapping[Tensor, GradientRule],
+        keeps_apart: bool,
     ) -> None:
-        self.inputs, self.overrides = inputs, overrides
+        self.inputs, self.overrides, self.keeps_apart = inputs, overrides, keeps_apart
         self.parts = graph.components(map(self.step_of, outputs), lambda step: map(self.step_of, _sources(step)))
         self.demand = Demand([*outputs, *_unread_deps(outputs, self.parts)])
         self.contributions: dict[Source, list[tuple[Update, Origin]]] = {}
@@ -136,7 +145,7 @@ class _Reverse:
                 region = self.demand.region(stage)
             for read, adjoint in pull_back(start, self.active, stored).items():
                 added = Update(update.axes, read.indices, (adjoint.value,), logic.both(region, adjoint.guard))
-                if debugging.checks_nan():
+                if self.keeps_apart:
                     added = _kept_apart(stage, update, added)
                 self.contributions.setdefault(read.source, []).append((added, stage.origin))
 

@@ -58,8 +58,8 @@ def _half_range(x: Expr) -> int:
     return int(np.finfo(x.element.numpy).maxexp) // 2
 
 
-def _of_quotient(g: Expr, b: Expr, then: Callable[[Expr], Expr] = lambda share: share) -> Any:
-    """`then(g / b)` for a linear `then`, although `g / b` may overflow. Both partials share the one division."""
+def _of_quotient(g: Expr, b: Expr, then: Callable[[Expr], Expr] = lambda part: part) -> Any:
+    """`then(g / b)` for a linear `then`, although `g / b` may overflow. Both partials use the one division."""
     reach = _half_range(b)
     scale = _scale(abs(b) < 2.0**-reach, reach, b)
     return then(over(g, b * scale)) * scale

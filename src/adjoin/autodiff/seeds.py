@@ -33,8 +33,8 @@ def seeds(stage: Stage, heads: list[Tensor | None]) -> list[Seeds]:
         case "max" | "min" if head:
             return _of_extreme(stage, head)
         case "prod" if head and isinstance(stage, Compute):
-            share = build.op("adjoint_mul", head(*stage.axes), _product_of_others(stage))
-            return [[(stage.values[0], Adjoint(stage.guard, share))]]
+            part = build.op("adjoint_mul", head(*stage.axes), _product_of_others(stage))
+            return [[(stage.values[0], Adjoint(stage.guard, part))]]
     raise GradientError(
         f"cannot differentiate {stage}: only sum, max, min and prod have a known gradient, and it reduces with "
         f"{stage.reducer.name!r}. Give its gradient with adjoin.custom_gradient, or cut it with te.stop_gradient."
@@ -71,12 +71,12 @@ def _of_extreme(stage: Stage, head: Tensor) -> list[Seeds]:
     counted, total = stage.with_updates(counting, stage.shape), reducers.builtin("sum", counter)
     [ties] = replace(counted, name=f"{stage.name}.ties", dtypes=(counter,), reducer=total).outputs
 
-    def share_at(*i: Expr) -> Expr:
+    def part_at(*i: Expr) -> Expr:
         count = logic.select(build.op("ne", best(*i), best(*i)), best(*i), build.cast(ties(*i), dtype))
         return build.op("adjoint_div", head(*i), count)
 
-    share = graph.tabulate(f"d_{stage.name}", stage.shape, share_at, origin=stage.origin)
-    return [[(u.values[0], Adjoint(u.guard, or_zero(is_tied(u), share(*u.indices))))] for u in stage.updates]
+    part = graph.tabulate(f"d_{stage.name}", stage.shape, part_at, origin=stage.origin)
+    return [[(u.values[0], Adjoint(u.guard, or_zero(is_tied(u), part(*u.indices))))] for u in stage.updates]
 
 
 def _product_of_others(stage: Compute) -> Expr:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from adjoin.calling import frameworks, statics
+from adjoin.captures.contents import items_of
 from adjoin.errors import TraceError
 from adjoin.language import nesting, overwrites
 from adjoin.language.nesting import Path
@@ -99,10 +100,10 @@ def run(fn: Callable[..., Any], named: Named, positional: int, stand_ins: Mappin
     for tensor in tensors.values():
         overwrites.aliases(tensor)  # which makes one with no axes an array, and not a scalar
     named = _with(named, stand_ins)
-    before = [(path, box, _contents(box)) for name, value in named for path, box in _containers(value, (name,))]
+    before = [(path, box, items_of(box)) for name, value in named for path, box in _containers(value, (name,))]
     result = fn(*(value for _, value in named[:positional]), **dict(named[positional:]))
     for path, box, contents in before:
-        if list(map(id, _contents(box))) != list(map(id, contents)):
+        if list(map(id, items_of(box))) != list(map(id, contents)):
             name, kind = nesting.show(path), type(box).__name__
             raise TraceError(
                 f"the function changes its argument {name!r}, a {kind}, but the caller's {kind} would not change. "
@@ -118,7 +119,3 @@ def _containers(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
         yield path, value
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _containers(item, (*path, key))
-
-
-def _contents(box: Any) -> list[Any]:
-    return [*box, *box.values()] if isinstance(box, dict) else list(box)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from adjoin.driver import oversize, shapes
+from adjoin.driver import shapes
 from adjoin.driver.executable import Loaded, Signature
 from adjoin.driver.shapes import Parameter
 from adjoin.errors import ArgumentError, DTypeError
@@ -44,7 +44,7 @@ def _plain(array: Array) -> Array:
     try:
         return np.require(array, array.dtype.newbyteorder("="), ["C", "A"])
     except MemoryError:
-        raise oversize.no_room_for_copy(array.shape, array.nbytes) from None
+        raise shapes.no_room_for_copy(array.shape, array.nbytes) from None
 
 
 def returning(loaded: Loaded, examples: Sequence[Array]) -> Callable[..., list[Array]]:
@@ -55,7 +55,7 @@ def returning(loaded: Loaded, examples: Sequence[Array]) -> Callable[..., list[A
         try:
             results = [allocate() for allocate in allocators]
         except MemoryError:
-            raise oversize.no_room_for_results(loaded.executable.signature.outputs, loaded.sizes) from None
+            raise shapes.no_room_for_results(loaded.executable.signature.outputs, loaded.sizes) from None
         if code := run(*arrays, *results):
             if code == launch.NOT_PLAIN:
                 code = run(*map(_plain, arrays), *results)

@@ -9,8 +9,7 @@ import numpy as np
 
 from adjoin.calling import arrays, frameworks, resident
 from adjoin.calling.arrays import Array, Call
-from adjoin.driver import targets
-from adjoin.driver.program import Program
+from adjoin.driver.program import Program, target_named
 from adjoin.driver.shapes import Parameter
 from adjoin.errors import ArgumentError, DTypeError, TraceError
 from adjoin.ir import graph
@@ -117,7 +116,7 @@ def compile(inputs: Any, outputs: Any, target: str = "cpu") -> Function:
                 f"the input {tensor.stage} is not a placeholder. List only tensors from te.placeholder."
             )
     results = [as_node(value) for value in listed(outputs)]
-    return Function("function", Program(placeholders, results, placeholders, targets.named(target)), fills=False)
+    return Function("function", Program(placeholders, results, placeholders, target_named(target)), fills=False)
 
 
 def build(schedule: Schedule, args: Any, target: str = "cpu", name: str = "function") -> Function:
@@ -145,7 +144,7 @@ def _scheduled(schedule: Schedule, args: Any, target: str | None) -> Program:
     parameters, directives = schedule.decisions.applied(parameters)
     inputs = [tensor for tensor in parameters if _is_placeholder(tensor)]
     outputs = [tensor for tensor in parameters if not _is_placeholder(tensor)]
-    return Program(inputs, outputs, parameters, targets.named(target), directives)
+    return Program(inputs, outputs, parameters, target_named(target), directives)
 
 
 def _is_placeholder(tensor: graph.Tensor) -> bool:

@@ -17,9 +17,8 @@ from adjoin.calling.arguments import Arguments, Named
 from adjoin.calling.arrays import Call
 from adjoin.calling.dynamic import Dynamic
 from adjoin.calling.frameworks import PLAIN_TYPES
-from adjoin.calling.trace import Trace
-from adjoin.calling.traces import Traces
-from adjoin.driver import targets
+from adjoin.calling.traces import Trace, Traces
+from adjoin.driver.program import target_named
 from adjoin.errors import ArgumentError
 from adjoin.language import callbacks, nesting
 from adjoin.language.operators import Operators
@@ -72,7 +71,7 @@ class Jitted(statics.Traceable):
                     f"static= or dynamic= names {name!r}, but the function's named parameters are {known}. "
                     "Use one of those."
                 )
-        self._traces = Traces(fn, signature, targets.named(target), dynamic)
+        self._traces = Traces(fn, signature, target_named(target), dynamic)
         self._bindings: dict[Hashable, _Binding] = {}
         # The same, for calls on plain arrays, floats and simple static values, by a key that is quicker to make.
         self._shortcuts: dict[Hashable, _Binding] = {}

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from itertools import compress
 from typing import Any, TypeVar
 
+from adjoin import debugging
 from adjoin.autodiff import dependence, linearity, residuals
 from adjoin.autodiff.reverse import adjoints
 from adjoin.driver.program import Program
 from adjoin.driver.target import Target
 from adjoin.ir import dtypes, graph, narrow, transform
 from adjoin.ir.expr import Expr, Var
-from adjoin.ir.graph import Input, Tensor
+from adjoin.ir.graph import Tensor
 from adjoin.ir.walks import walk
 from adjoin.language import stages
 from adjoin.once import cached_property
@@ -38,7 +39,7 @@ class Operator:
     """`given` are the tensors whose shapes settle the sizes, and `equal` the sizes that were inferred from others.
     `assumed` are the conditions on sizes that the trace relies on.
 
-    All the operators that derive from one share its sizes, so one solution of them binds every program.
+    All the operators that derive from one have its sizes, so one solution of them binds every program.
     """
 
     def __init__(
@@ -101,7 +102,7 @@ class Operator:
         heads = [_like(output, f"d_{output.name}") for output in chosen]
         wanted = [tensor for tensor, is_needed in zip(self.inputs, needed, strict=True) if is_needed]
         seeds = [(t, stages.converted(head, t.dtype.arithmetic)) for t, head in zip(chosen, heads, strict=True)]
-        found = zip(adjoints(seeds, wanted, {}), wanted, strict=True)
+        found = zip(adjoints(seeds, wanted, {}, keeps_apart=debugging.checks_nan()), wanted, strict=True)
         return self.derived([*self.inputs, *heads], [stages.converted(adjoint, t.dtype) for adjoint, t in found])
 
     def reached_gradients(self, needed: Flags, headed: Flags) -> list[Tensor]:
@@ -176,5 +177,4 @@ class ForwardBackward:
 
 
 def _like(tensor: Tensor, name: str, *prefix: Expr) -> Tensor:
-    shape = (*prefix, *tensor.shape)
-    return Input(name=name, shape=shape, dtypes=(tensor.dtype,), origin=tensor.stage.origin).outputs[0]
+    return graph.placeholder(name, (*prefix, *tensor.shape), tensor.dtype, origin=tensor.stage.origin)

@@ -26,7 +26,8 @@ from adjoin.machine import LINE_BYTES, Cpu
 from adjoin.once import cached_property
 
 
-def llvm_ir(lowered: LoopProgram, sizes: Sequence[Var], array_count: int, machine: Cpu) -> str:
+def llvm_ir(lowered: LoopProgram, sizes: Sequence[Var], array_count: int, machine: Cpu) -> tuple[str, int]:
+    """The text, and how many multiplications of sizes and indices it has."""
     module = _Module(lowered, sizes, array_count, machine)
     measure = _Function(module)
     size = measure.exprs.value(lowered.placement.scratch_bytes)
@@ -38,7 +39,7 @@ def llvm_ir(lowered: LoopProgram, sizes: Sequence[Var], array_count: int, machin
     entry.fence()
     header = "i32 @adjoin_run(ptr %arrays, ptr %sizes, ptr %parallel_for)"
     module.functions.append(entry.builder.text(header, f"%code = load i32, {entry.status}\n  ret i32 %code"))
-    return module.text()
+    return module.text(), sum(map(len, module.products))
 
 
 class _Module(Module):

@@ -30,6 +30,7 @@ class Module:
         self.lowered, self.sizes, self.array_count, self.machine = lowered, sizes, array_count, machine
         self.functions: list[str] = []
         self.tables: dict[str, str] = {}
+        self.products: list[set[str]] = []  # those of each function
 
     def text(self, others: Sequence[str] = ()) -> str:
         tables = {**self.tables, f"[{NOWHERE_BYTES} x i8] zeroinitializer": NOWHERE.name}
@@ -43,6 +44,7 @@ class Function(abc.ABC):
     def __init__(self, module: Module, ops: type[Instructions] = Instructions, memory: type[Memory] = Memory) -> None:
         self.module, self.builder = module, Builder()
         self.ops = ops(self.builder, module.machine, module.tables)
+        module.products.append(self.ops.products)
         self.memory = memory(self.ops)
         self.located = functools.cache(self._located)
         self.exprs = Expressions(self.memory, self.located, self._size)

@@ -44,6 +44,7 @@ class Instructions:
     def __init__(self, builder: Builder, machine: Machine, tables: dict[str, str]) -> None:
         self.builder, self.machine = builder, machine
         self._tables = tables  # the module's constant arrays, by their contents
+        self.products: set[str] = set()  # of sizes and indices: LLVM is slow on very many
 
     def apply(self, name: str, *operands: Value, result: DType | None = None) -> Value:
         given = operands[-1].dtype
@@ -118,6 +119,8 @@ class Instructions:
                 text = f"bitcast {x} to {kind}"
             case _ if name in _BINARY:
                 text = f"{_BINARY[name][form]} {x}, {spread[1].name}"
+                if name == "mul" and kind == "i64" and x.name.startswith("%"):
+                    self.products.add(builder.pure(text, result, lanes, *spread).name)
             case _:
                 text = f"call {kind} @llvm.{_INTRINSICS[name][form]}({', '.join(map(str, spread))})"
         return self._typed(builder.pure(text, result, lanes, *spread), result)

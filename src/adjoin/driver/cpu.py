@@ -9,7 +9,7 @@ from typing import Any
 
 from adjoin import debugging, lowering
 from adjoin.codegen.cpu import llvm_ir
-from adjoin.driver import oversize, shapes
+from adjoin.driver import shapes
 from adjoin.driver.executable import Executable, Run
 from adjoin.driver.shapes import Sizes
 from adjoin.driver.target import LLVM, Target
@@ -47,14 +47,19 @@ class CpuTarget(Target[Cpu]):
     def model(self, host: Cpu, gpu: int) -> Cpu:
         return host
 
-    @memo.forgetting()
     def emit(self, request: Request, machine: Cpu) -> str:
+        return self._module(request, machine)[0]
+
+    @memo.forgetting()
+    def _module(self, request: Request, machine: Cpu) -> tuple[str, int]:
         count = len(request.inputs) + len(request.outputs)
-        return LLVM.after(llvm_ir, llvm_ir(self.lower(request, machine), request.sizes, count, machine))
+        text, products = llvm_ir(self.lower(request, machine), request.sizes, count, machine)
+        return LLVM.after(llvm_ir, text), products
 
     def compile(self, request: Request, machine: Cpu) -> Code:
         def make() -> bytes:
-            return native.object_code(self.emit(request, machine), machine)
+            text, products = self._module(request, machine)
+            return native.object_code(text, machine, products=products)
 
         key = request.key()
         # Code from the disk would leave nothing to print.
@@ -80,7 +85,7 @@ class CpuTarget(Target[Cpu]):
     def no_room(self, request: Request, machine: Cpu, sizes: Sizes) -> OutOfMemoryError:
         """Code does not name its temporaries, so the plan is made again to find the largest."""
         lowered = self.lower(request, machine)
-        return oversize.no_room_for_temporaries(lowered.placement.offsets, shapes.with_derived(sizes, lowered.derived))
+        return shapes.no_room_for_temporaries(lowered.placement.offsets, shapes.with_derived(sizes, lowered.derived))
 
 
 CPU = CpuTarget("cpu")

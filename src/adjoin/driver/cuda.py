@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -17,6 +16,7 @@ from adjoin.errors import OutOfMemoryError
 from adjoin.ir import memo
 from adjoin.launches import Gemm
 from adjoin.machine import Cpu, Gpu
+from adjoin.once import interned
 from adjoin.runtime.cuda import devices
 from adjoin.runtime.cuda.commands import Allocate, Commands
 from adjoin.runtime.cuda.driver import DEFAULT_STREAM, Driver
@@ -50,7 +50,7 @@ class CudaTarget(Target[Gpu]):
     def load(self, executable: Executable, sizes: Sizes, no_room: Callable[[], Exception]) -> Run:
         """The arrays are copied to the first GPU and back. The outputs are contiguous."""
         count = len(executable.signature.inputs)
-        loaded_on: Callable[[Driver], OnGpu] = functools.cache(functools.partial(OnGpu, executable, sizes))
+        loaded_on = interned(lambda driver: OnGpu(executable, sizes, driver))
 
         def copying(*arrays: Any) -> int:
             driver = devices.get(0)

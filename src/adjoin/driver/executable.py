@@ -2,16 +2,56 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from numpy.typing import NDArray
 
-from adjoin.driver.checks import SizeChecks
+from adjoin.bounds.check import Hazard
+from adjoin.driver import shapes
 from adjoin.driver.shapes import Parameter, Sizes
-from adjoin.errors import BoundsError
-from adjoin.ir.expr import Var
+from adjoin.errors import BoundsError, ShapeError
+from adjoin.ir import printer
+from adjoin.ir.expr import Expr, Var
+from adjoin.ir.limits import MOST_POINTS
+
+
+@dataclass(frozen=True)
+class SizeChecks:
+    """Each mapping gives the stage to name in the error."""
+
+    extents: Mapping[Expr, str]  # none may be negative
+    domains: Mapping[tuple[Expr, ...], str]  # none may have too many points
+    choices: Mapping[Expr, str]  # the items of reductions that need at least one
+    hazards: Sequence[Hazard] = ()
+
+    def run(self, sizes: Sizes) -> None:
+        for (extent, stage), size in zip(self.extents.items(), shapes.evaluate(self.extents, sizes), strict=True):
+            if size < 0:
+                raise ShapeError(
+                    f"{stage} has an axis of size {printer.show(extent)}, which is {size} when "
+                    f"{shapes.describe(sizes)}. Pass larger arrays."
+                )
+        self.check_points(sizes)
+        for count, stage in self.choices.items():
+            if not shapes.value(count, sizes):
+                raise ShapeError(f"{stage} has no elements to choose from when {shapes.describe(sizes)}. Give it some.")
+        for hazard in self.hazards:
+            if shapes.value(hazard.condition, sizes):
+                raise BoundsError(f"when {shapes.describe(sizes)}, {hazard.message}")
+
+    def check_points(self, sizes: Sizes) -> None:
+        """Of the domains that these sizes settle."""
+        for extents, stage in self.domains.items():
+            is_known = all(extent.free <= sizes.keys() for extent in extents)
+            if is_known and (points := math.prod(shapes.evaluate(extents, sizes))) > MOST_POINTS:
+                raise ShapeError(
+                    f"{stage} runs over {printer.show_shape(extents)}, which is {points:,} points, but the limit is "
+                    f"{MOST_POINTS:,}. Make it smaller."
+                )
+
 
 # A function of the input arrays and then the output arrays. It gives the code of a check that failed, or 0.
 Run = Callable[..., int]

@@ -21,7 +21,7 @@ class GpuKernels:
     def __init__(self, lowered: LoopProgram, sizes: Sequence[Var], array_count: int, machine: Gpu) -> None:
         self._lowered, self._module = lowered, GpuModule(lowered, sizes, array_count, machine)
         self.ir = LLVM.after(GpuModule.llvm_ir, self._module.llvm_ir())
-        self.ptx = ptx.compiled(self.ir, machine)
+        self.ptx = ptx.compiled(self.ir, machine, [*map(len, self._module.products)])
 
     def work(self, sizes: Sizes) -> launches.Work:
         lowered, known = self._lowered, shapes.with_derived(sizes, self._lowered.derived)

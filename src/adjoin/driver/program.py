@@ -9,20 +9,31 @@ from typing import Any
 
 from adjoin import debugging
 from adjoin.bounds.check import check
-from adjoin.driver import checks, nans, shapes
-from adjoin.driver.cpu import CPU
+from adjoin.driver import nans, shapes
+from adjoin.driver.cpu import CPU, CpuTarget
 from adjoin.driver.cuda import CUDA
-from adjoin.driver.executable import Executable, Loaded, Signature
+from adjoin.driver.executable import Executable, Loaded, Signature, SizeChecks
 from adjoin.driver.shapes import Parameter, Sizes
-from adjoin.driver.target import Target
-from adjoin.errors import ArgumentError, OutOfMemoryError
-from adjoin.ir import graph, memo
-from adjoin.ir.graph import Input, Stage, Tensor
+from adjoin.driver.target import REFERENCE, Target
+from adjoin.errors import ArgumentError, OutOfMemoryError, ShapeError
+from adjoin.ir import graph, index, memo
+from adjoin.ir.expr import Expr, Var
+from adjoin.ir.graph import Compute, Input, Stage, Tensor
 from adjoin.loops.show import show_loops
 from adjoin.machine import Gpu, Machine
 from adjoin.runtime import host
 from adjoin.schedule.directives import Directives
 from adjoin.schedule.request import Request
+
+_BY_ARRAYS = CpuTarget("by arrays", takes_gpu_arrays=True)
+_NAMED: dict[str, Target[Any]] = {target.name: target for target in (CPU, CpuTarget("llvm"), CUDA, REFERENCE)}
+
+
+def target_named(name: Any) -> Target[Any]:
+    """A function that names no target runs where its arrays are."""
+    if name is not None and (not isinstance(name, str) or name not in _NAMED):
+        raise ArgumentError(f"the target {name!r} is not known. Use one of {', '.join(map(repr, _NAMED))}.")
+    return _NAMED[name] if name else _BY_ARRAYS
 
 
 class Program:
@@ -47,7 +58,9 @@ class Program:
         self.signature = Signature((*map(described, inputs),), (*map(described, outputs),), (*self.solver.sources,))
         stages = graph.stages([*outputs, *inputs])
         captured = _captured(stages, inputs)
-        limits, checked = checks.check_graph(stages, self.signature.sizes), check(outputs)
+        limits = _check_graph(stages, self.signature.sizes)
+        limits.check_points({})
+        checked = check(outputs)
         self.checks, self.messages = replace(limits, hazards=(*checked.hazards,)), (*checked.failures,)
         self.constants = tuple(stage.value for stage in captured)
         self.request = Request(
@@ -113,3 +126,34 @@ def _captured(stages: Sequence[Stage], inputs: Sequence[Tensor]) -> list[Input]:
                 "List it as one; in a jitted function, use only the tensors that this call of it was given."
             )
     return others
+
+
+def _check_graph(stages: Sequence[Stage], sizes: Sequence[Var]) -> SizeChecks:
+    """Refuse a graph that is past the limits, before any time goes into it. Gives the checks that need the `sizes`."""
+    graph.check_count(len(stages), "the graph")
+    domains: dict[tuple[Expr, ...], str] = {}
+    for stage in stages:
+        for update in stage.updates:
+            domains.setdefault(graph.extents(update.axes), str(stage))
+            graph.check_operations(update.exprs, f"the formula of {stage}")
+    choices = {
+        index.mul(*graph.extents(stage.reduce_axes)): str(stage)
+        for stage in stages
+        if isinstance(stage, Compute) and stage.reducer and stage.reducer.needs_items
+    }
+    return SizeChecks(_symbolic_extents(stages, sizes), domains, choices)
+
+
+def _symbolic_extents(stages: Sequence[Stage], sizes: Sequence[Var]) -> dict[Expr, str]:
+    extents: dict[Expr, str] = {}
+    for stage in stages:
+        own = [*stage.shape, *(axis.size for update in stage.updates for axis in update.axes)]
+        extents |= {extent: str(stage) for extent in own if extent.free and extent not in extents}
+        for root in (*own, *(root for update in stage.updates for root in update.exprs)):
+            for var in root.free:
+                if var.extent is None and var not in sizes:
+                    raise ShapeError(
+                        f"{stage} uses the size {var.name!r}, which the shape of no argument gives. "
+                        f"Make {var.name!r} the size of an argument's axis, or use a number."
+                    )
+    return extents

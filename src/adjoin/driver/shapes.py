@@ -1,11 +1,12 @@
-"""The parameters of a call, and its symbolic sizes, which are found from the shapes of its arrays."""
+"""The parameters of a call, the symbolic sizes that its arrays give, and the errors for too little memory."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from adjoin.errors import ShapeError
+from adjoin.errors import OutOfMemoryError, ShapeError
 from adjoin.ir import index, printer
 from adjoin.ir.expr import Const, Expr, Source, Var
 from adjoin.ir.graph import Tensor
@@ -88,3 +89,36 @@ class Solver:
             f"the array for {tensor.label} has the shape {shape}, but it must have {printer.show_shape(tensor.shape)}"
             f"{reasons}. Pass an array of that shape, and check the order of the arguments."
         )
+
+
+def no_room_for_results(outputs: Sequence[Parameter], sizes: Sizes) -> OutOfMemoryError:
+    largest = max(outputs, key=lambda tensor: _bytes(tensor, sizes))
+    advice = "Make it smaller, or reduce it inside the function."
+    if largest.is_gradient:
+        advice = "The gradient of more than one element is a Jacobian: sum those first, or give te.gradient a head."
+    return OutOfMemoryError(
+        f"there is no memory for the results of this call, which take {sum(_bytes(t, sizes) for t in outputs):,} "
+        f"bytes. The largest is {largest.label}, {_described(largest, sizes)}. {advice}"
+    )
+
+
+def no_room_for_temporaries(temporaries: Iterable[Source], sizes: Sizes) -> OutOfMemoryError:
+    message = "there is no memory for the temporaries of this call."
+    if largest := max(temporaries, key=lambda one: _bytes(one, sizes), default=None):
+        message += f" The largest is {largest.name!r}, {_described(largest, sizes)}."
+    return OutOfMemoryError(f"{message} Pass smaller arrays; for the gradient of a scan, try checkpoint=.")
+
+
+def no_room_for_copy(shape: tuple[int, ...], nbytes: int) -> OutOfMemoryError:
+    return OutOfMemoryError(
+        f"there is no memory for a contiguous copy of the argument of shape {shape}, which takes {nbytes:,} bytes. "
+        "Pass a contiguous array, or broadcast inside the function."
+    )
+
+
+def _bytes(source: Source, sizes: Sizes) -> int:
+    return math.prod(evaluate(source.shape, sizes)) * source.dtype.bytes
+
+
+def _described(source: Source, sizes: Sizes) -> str:
+    return f"{source.dtype} of shape {evaluate(source.shape, sizes)}"

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, NoReturn, TypeVar
 
-from adjoin import lowering
+from adjoin import lowering, reference
 from adjoin.debugging import Level
 from adjoin.driver import shapes
 from adjoin.driver.executable import Executable, Run
 from adjoin.driver.shapes import Sizes
+from adjoin.errors import ArgumentError
 from adjoin.ir import memo, printer
 from adjoin.ir.rewrite import substitute
 from adjoin.loops.tree import LoopProgram
@@ -67,3 +69,29 @@ class Target(ABC, Generic[Model]):
             scratch = substitute(scratch, {var: value})
         amount = f"{shapes.value(scratch, sizes):,}" if scratch.free <= sizes.keys() else printer.show(scratch)
         return f"{explain_plan(plan)}\nscratch: {amount} bytes"
+
+
+class _Reference(Target[Cpu]):
+    """An interpreter, so its code is the graph itself."""
+
+    def model(self, host: Cpu, gpu: int) -> Cpu:
+        return host
+
+    def plan(self, request: Request, machine: Cpu) -> NoReturn:
+        raise ArgumentError('the "reference" target has no loops. Use target="cpu" or target="cuda".')
+
+    def emit(self, request: Request, machine: Cpu) -> NoReturn:
+        raise ArgumentError('the "reference" target generates no code. Use target="cpu".')
+
+    def compile(self, request: Request, machine: Cpu) -> Request:
+        return request
+
+    def load(self, executable: Executable, sizes: Sizes, no_room: Callable[[], Exception]) -> Run:
+        request = executable.code
+        return functools.partial(reference.fill, request.inputs, request.outputs, sizes, executable.constants)
+
+    def explain(self, request: Request, machine: Cpu, sizes: Sizes) -> str:
+        return "The reference target has no plan: it evaluates every stage in full with NumPy."
+
+
+REFERENCE = _Reference("reference")

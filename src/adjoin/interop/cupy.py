@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import cupy
 
 from adjoin.calling import resident
 from adjoin.calling.arrays import remember
-from adjoin.calling.frameworks import GpuArrays
+from adjoin.calling.frameworks import gpu_arrays
 from adjoin.calling.operators import Operator
 from adjoin.driver.shapes import Sizes
 from adjoin.ir.dtypes import DType
@@ -25,7 +24,7 @@ def describe(array: Any, name: str) -> tuple[tuple[int, ...], str]:
 def call(operator: Operator, sizes: Sizes, arrays: Sequence[Any]) -> list[Any]:
     key = resident.Call, *sizes.values()
     bound: resident.Call = operator.bindings.get(key) or remember(
-        operator.bindings, key, resident.Call(operator.program, sizes, cast(GpuArrays, sys.modules[__name__]))
+        operator.bindings, key, resident.Call(operator.program, sizes, gpu_arrays("cupy"))
     )
     return bound.returning(arrays)
 

@@ -264,8 +264,8 @@ def stages(outputs: Iterable[Tensor]) -> list[Stage]:
 def check_count(count: int, what: str) -> None:
     if count > MOST_STAGES:
         raise ShapeError(
-            f"{what} has {count:,} stages, but the limit is {MOST_STAGES:,}. A Python loop adds stages at each turn: "
-            "use adjoin.scan, a reduction or an operation on the whole tensor."
+            f"{what} has {count:,} stages, but the limit is {MOST_STAGES:,}. Each iteration of a Python loop adds "
+            "stages: use adjoin.scan, a reduction or an operation on the whole tensor."
         )
 
 
@@ -289,6 +289,10 @@ def define(name: str, axes: Sequence[Var], value: Expr, **fields: Any) -> Tensor
     """The tensor whose element at `axes` is `value`. `fields` are those of `Compute`."""
     fields.setdefault("dtypes", (value.dtype,))
     return Compute(name=name, shape=extents(axes), axes=tuple(axes), values=(value,), **fields).outputs[0]
+
+
+def placeholder(name: str, shape: tuple[Expr, ...], dtype: DType, **fields: Any) -> Tensor:
+    return Input(name=name, shape=shape, dtypes=(dtype,), **fields).outputs[0]
 
 
 def tabulate(name: str, shape: Iterable[Expr], element: Callable[..., Expr], **fields: Any) -> Tensor:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from adjoin.ir import build, graph, pieces, reducers
 from adjoin.ir.expr import Expr, Load, Source, Var
-from adjoin.ir.graph import GradientRule, Input, Stage, State, Tensor, Update
+from adjoin.ir.graph import GradientRule, Stage, State, Tensor, Update
 from adjoin.ir.rewrite import replace_loads, substitute_all
 
 Copies = dict[Source, Tensor]
@@ -95,7 +95,7 @@ class Substitution:
 
     def stand_in(self, output: Tensor, head: Tensor) -> Tensor:
         """What a rule is given for the head of an output's copy."""
-        [one] = Input(name=head.name, shape=output.shape, dtypes=(head.dtype,)).outputs
+        one = graph.placeholder(head.name, output.shape, head.dtype)
         self.copies[one] = head
         return one
 
@@ -147,7 +147,7 @@ class Substitution:
         return graph.define(tensor.name, self._lead + axes, tensor(*axes)) if self._lead else tensor
 
     def _rule(self, rule: GradientRule) -> GradientRule:
-        """The user's function still sees the tensors that it was written for, and what it makes is copied in turn."""
+        """The user's function still sees the tensors that it was written for. What it makes is then copied."""
 
         def adjoints(heads: Sequence[Tensor | None]) -> list[Tensor | None]:
             inner = copy.copy(self)

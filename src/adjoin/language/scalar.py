@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
-from contextvars import ContextVar
+from collections.abc import Sequence
 from typing import Any, NoReturn, TypeGuard
 
 import numpy as np
@@ -23,18 +21,6 @@ from adjoin.language.methods import Array, namespace
 from adjoin.language.operators import Operators, is_unrelated
 from adjoin.language.tracing import default_float
 from adjoin.language.values import is_known, value_of
-
-_index_dtype: ContextVar[DType] = ContextVar("index_dtype", default=INT64)
-
-
-@contextlib.contextmanager
-def indices_as(dtype: DType) -> Iterator[None]:
-    """Within this block, a narrower integer that meets a loop index or a size becomes `dtype`."""
-    token = _index_dtype.set(dtype)
-    try:
-        yield
-    finally:
-        _index_dtype.reset(token)
 
 
 class Expr(Array):
@@ -254,8 +240,12 @@ def common_dtype(values: Sequence[Expr]) -> tuple[DType, bool]:
     dtype = functools.reduce(dtypes.promote, strong)
     if any_float and not dtype.is_float:
         return default_float(), False
-    if dtype.is_integer and dtype.bits < _index_dtype.get().bits and any(value.counts for value in values):
-        return _index_dtype.get(), False
+    if (
+        dtype.is_integer
+        and dtype.bits < (of_indices := tracing.current().index_dtype).bits
+        and any(value.counts for value in values)
+    ):
+        return of_indices, False
     return (INT64 if dtype is BOOL and len(strong) < len(values) else dtype), False
 
 
@@ -271,7 +261,7 @@ def apply(name: str, *operands: Any) -> Expr:
     counts = any(value.counts for value in (values[1:] if name == "select" else values))
     # Widening changes none of the low bits of these, so `s[b] * 100 + j` may be exact as a whole.
     is_exact = name in ("add", "sub", "mul", "neg", "shl") and not any(value.element.is_float for value in values)
-    if is_exact and counts and name != "shl" and _index_dtype.get() is INT64:
+    if is_exact and counts and name != "shl" and tracing.current().index_dtype is INT64:
         values = [_unwrapped(value) for value in values]
     result = _select(*values) if name == "select" else _power(*values) if name == "pow" else _apply(name, values)
     if any(result is value for value in values):

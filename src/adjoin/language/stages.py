@@ -20,7 +20,7 @@ from adjoin.language.sizes import Shape
 def captured(array: Any, name: str = "constant") -> graph.Tensor:
     dtype = dtypes.parse(array.dtype)
     value = np.array(array, dtype.numpy, order="C")
-    return graph.Input(name=name, shape=tuple(map(index.of, value.shape)), dtypes=(dtype,), value=value).outputs[0]
+    return graph.placeholder(name, tuple(map(index.of, value.shape)), dtype, value=value)
 
 
 def literal(items: Sequence[Any], dtype: dtypes.DType | None = None) -> graph.Tensor:

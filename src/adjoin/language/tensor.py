@@ -9,7 +9,7 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence, ValuesView
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn, TypeGuard
+from typing import Annotated, Any, NoReturn, TypeGuard
 
 import numpy as np
 
@@ -33,6 +33,9 @@ from adjoin.language.scalar import (
     scalar,
 )
 from adjoin.weak import WeakValues
+
+# Marks a parameter of an operator that takes a tensor, an array or a number, where the others are fixed settings.
+Data = Annotated[Any, "data"]
 
 # The latest handle on each node. Outside a jitted function it is the only one, so that tensors can be dict keys.
 _handles: WeakValues[Tensor] = WeakValues()

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from adjoin.ir import graph, logic
-from adjoin.ir.dtypes import FLOAT32, FLOAT64, DType
+from adjoin.ir.dtypes import FLOAT32, FLOAT64, INT64, DType
 from adjoin.ir.expr import TRUE, Const, Expr, Var
 from adjoin.ir.rewrite import substitute
 
@@ -46,6 +46,7 @@ class Assumptions:
 class Context:
     default_float: DType = FLOAT32
     float_of_integers: DType = FLOAT32  # the default float of a function that is given no float array
+    index_dtype: DType = INT64  # what a narrower integer becomes when it meets a loop index or a size
     assumptions: Assumptions | None = None
     is_jitted: bool = False
     is_prompt: bool = False  # whether `adjoin.numpy` is working on values, outside any jitted function

@@ -9,7 +9,7 @@ import math
 from typing import Any
 
 from adjoin import te, topi
-from adjoin.language.tensor import Tensor
+from adjoin.language.tensor import Data, Tensor
 from adjoin.ops import checks, layouts
 from adjoin.ops.define import operator
 
@@ -17,7 +17,7 @@ _RELU_DTYPES = (*checks.FLOATS, "int32", "int8", "uint8")
 
 
 @operator
-def gelu(data: Any) -> Any:
+def gelu(data: Data) -> Any:
     """`x * (1 + tanh(u)) / 2`, where `u = sqrt(2 / π) * (x + 0.044715 * x³)`."""
     dtype, [x] = checks.widened(data=data)
     c = 2 * math.sqrt(2 / math.pi)
@@ -26,35 +26,35 @@ def gelu(data: Any) -> Any:
 
 
 @operator
-def gelu_ad_custom(head: Any, in_data: Any) -> Tensor:
+def gelu_ad_custom(head: Data, in_data: Data) -> Tensor:
     """The gradient of `gelu` at `in_data`."""
     dtype, [g, x] = checks.alike(head=head, in_data=in_data)
     return te.gradient(gelu(x), [x], g)[0].astype(dtype)
 
 
 @operator
-def tanh(x: Any) -> Any:
+def tanh(x: Data) -> Any:
     """The hyperbolic tangent."""
     dtype, [x] = checks.widened(x=x)
     return topi.tanh(x).astype(dtype)
 
 
 @operator
-def tanh_ad(head: Any, in_data: Any) -> Tensor:
+def tanh_ad(head: Data, in_data: Data) -> Tensor:
     """The gradient of `tanh`: `head * (1 - tanh(in_data)²)`."""
     dtype, [g, x] = checks.alike(head=head, in_data=in_data)
     return te.gradient(tanh(x), [x], g)[0].astype(dtype)
 
 
 @operator
-def relu(x: Any) -> Any:
+def relu(x: Data) -> Any:
     """0 where x ≤ 0, else x. Also int32, int8 and uint8."""
     dtype, [x] = checks.widened(_RELU_DTYPES, x=x)
     return topi.nn.relu(x).astype(dtype)
 
 
 @operator
-def relu_grad(g: Any, x: Any) -> Any:
+def relu_grad(g: Data, x: Data) -> Any:
     """The gradient of `relu`: 0 where x ≤ 0, else g. Broadcasts. Also int32, int8 and uint8."""
     dtype, [g, x] = checks.broadcast(_RELU_DTYPES, g=g, x=x)
     if dtype in checks.INTEGERS:  # which te.gradient does not take
@@ -63,7 +63,7 @@ def relu_grad(g: Any, x: Any) -> Any:
 
 
 @operator
-def leaky_relu(x: Any, negative_slope: float = 0) -> Any:
+def leaky_relu(x: Data, negative_slope: float = 0) -> Any:
     """`negative_slope * x` where x ≤ 0, else x."""
     dtype, [x] = checks.widened(x=x)
     slope = checks.held("negative_slope", checks.number("negative_slope", negative_slope), x)
@@ -71,14 +71,14 @@ def leaky_relu(x: Any, negative_slope: float = 0) -> Any:
 
 
 @operator
-def leaky_relu_grad(g: Any, x: Any, negative_slope: float = 0) -> Tensor:
+def leaky_relu_grad(g: Data, x: Data, negative_slope: float = 0) -> Tensor:
     """The gradient of `leaky_relu`: `negative_slope * g` where x ≤ 0, else g. Broadcasts."""
     dtype, [g, x] = checks.broadcast(g=g, x=x)
     return te.gradient(leaky_relu(x, negative_slope), [x], g)[0].astype(dtype)
 
 
 @operator
-def prelu(x: Any, w: Any) -> Any:
+def prelu(x: Data, w: Data) -> Any:
     """`w * x` where x ≤ 0, else x.
 
     `x` has rank 2 or more. `w` is (1), or (C) along axis 1, or (1, C1, 1, 1, 16) for an NC1HWC0 `x`.
@@ -95,7 +95,7 @@ def prelu(x: Any, w: Any) -> Any:
 
 
 @operator
-def prelu_grad(g: Any, x: Any, w: Any) -> tuple[Tensor, Tensor]:
+def prelu_grad(g: Data, x: Data, w: Data) -> tuple[Tensor, Tensor]:
     """The gradients of `prelu`: (dx, dw). `g` and `x` broadcast."""
     dtype, [g, x, w] = checks.widened(g=g, x=x, w=w)
     g, x = checks.spread(g, x)
@@ -104,7 +104,7 @@ def prelu_grad(g: Any, x: Any, w: Any) -> tuple[Tensor, Tensor]:
 
 
 @operator
-def softmax(x: Any) -> Tensor:
+def softmax(x: Data) -> Tensor:
     """`exp(x) / Σ exp(x)` along the last axis."""
     dtype, [x] = checks.widened(x=x)
     checks.least_rank(x, 1)
@@ -112,7 +112,7 @@ def softmax(x: Any) -> Tensor:
 
 
 @operator
-def softmax_grad(softmax: Any, grad_softmax: Any) -> Any:
+def softmax_grad(softmax: Data, grad_softmax: Data) -> Any:
     """The gradient of `softmax` from its output s: `s * (g - Σ s * g)` along the last axis. Broadcasts."""
     dtype, [s, g] = checks.broadcast(softmax=softmax, grad_softmax=grad_softmax)
     checks.least_rank(s, 1)

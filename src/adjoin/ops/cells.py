@@ -6,13 +6,14 @@ sequence.
 
 from __future__ import annotations
 
+import functools
+import inspect
 from typing import Any
 
 from adjoin import te, topi
-from adjoin.language.tensor import Tensor
+from adjoin.language.tensor import Data, Tensor
 from adjoin.ops import checks
-from adjoin.ops.define import operator
-from adjoin.topi.nn.recurrent import Activation
+from adjoin.ops.define import is_data, operator
 
 
 def _checked(blocks: int, use_bias: bool, **given: Any) -> tuple[str, list[Any]]:
@@ -39,7 +40,7 @@ def _heads(dtype: str, state: Tensor, **given: Any) -> list[Tensor]:
 
 @operator
 def rnn_tanh_cell(
-    inputs: Any, hidden: Any, w_ih: Any, w_hh: Any, b_ih: Any = None, b_hh: Any = None, use_bias: bool = True
+    inputs: Data, hidden: Data, w_ih: Data, w_hh: Data, b_ih: Data = None, b_hh: Data = None, use_bias: bool = True
 ) -> Any:
     """`tanh(inputs @ w_ih.T + b_ih + hidden @ w_hh.T + b_hh)`, for the shapes (B, I), (B, H), (H, I), (H, H), (H), (H).
 
@@ -53,7 +54,7 @@ def rnn_tanh_cell(
 
 @operator
 def rnn_tanh_cell_grad(
-    input: Any, hidden: Any, w_ih: Any, w_hh: Any, b_ih: Any, b_hh: Any, grad: Any
+    input: Data, hidden: Data, w_ih: Data, w_hh: Data, b_ih: Data, b_hh: Data, grad: Data
 ) -> tuple[Tensor, ...]:
     """The gradients of `rnn_tanh_cell`: (dinput, dhidden, dw_ih, dw_hh, db). The last serves both biases."""
     dtype, [x, h, w_ih, w_hh, b_ih, b_hh] = _checked(
@@ -66,7 +67,14 @@ def rnn_tanh_cell_grad(
 
 @operator
 def lstmcell(
-    inputs: Any, hx: Any, cx: Any, w_ih: Any, w_hh: Any, b_ih: Any = None, b_hh: Any = None, use_bias: bool = True
+    inputs: Data,
+    hx: Data,
+    cx: Data,
+    w_ih: Data,
+    w_hh: Data,
+    b_ih: Data = None,
+    b_hh: Data = None,
+    use_bias: bool = True,
 ) -> tuple[Tensor, Tensor]:
     """One step of an LSTM: (h', c').
 
@@ -95,7 +103,7 @@ def _lstmcell_grad(heads: dict[str, Any], **given: Any) -> tuple[Tensor, ...]:
 
 @operator
 def lstmcell_grad_h(
-    input: Any, hx: Any, cx: Any, w_ih: Any, w_hh: Any, b_ih: Any, b_hh: Any, dh: Any, dc: Any
+    input: Data, hx: Data, cx: Data, w_ih: Data, w_hh: Data, b_ih: Data, b_hh: Data, dh: Data, dc: Data
 ) -> tuple[Tensor, ...]:
     """The gradients of `lstmcell`, given those of h' and c': (dw_ih, dw_hh, db_ih, db_hh, dcx, dhx, dinput)."""
     return _lstmcell_grad({"dh": dh, "dc": dc}, input=input, hx=hx, cx=cx, w_ih=w_ih, w_hh=w_hh, b_ih=b_ih, b_hh=b_hh)
@@ -103,55 +111,28 @@ def lstmcell_grad_h(
 
 @operator
 def lstmcell_grad_c(
-    input: Any, hx: Any, cx: Any, w_ih: Any, w_hh: Any, b_ih: Any, b_hh: Any, dc: Any
+    input: Data, hx: Data, cx: Data, w_ih: Data, w_hh: Data, b_ih: Data, b_hh: Data, dc: Data
 ) -> tuple[Tensor, ...]:
     """`lstmcell_grad_h` with dh = 0, so the rows of the output gate are zero."""
     return _lstmcell_grad({"dc": dc}, input=input, hx=hx, cx=cx, w_ih=w_ih, w_hh=w_hh, b_ih=b_ih, b_hh=b_hh)
 
 
-@operator
-def lstm(
-    Xs: Any,
-    Wi: Any,
-    Wh: Any,
-    Bi: Any = None,
-    Bh: Any = None,
-    h_init: Any = None,
-    c_init: Any = None,
-    proj: Any = None,
-    p_i: Any = None,
-    p_f: Any = None,
-    p_o: Any = None,
-    f_act: Activation = te.sigmoid,
-    g_act: Activation = te.tanh,
-    h_act: Activation = te.tanh,
-    reverse: bool = False,
-    weight_layout: str = "IFGO",
-) -> tuple[Tensor, Tensor]:
-    """An LSTM over the T steps of `Xs` (T, B, I): the hidden states (T, B, P) and the cell states (T, B, H).
-
-        i, f, g, o = the four blocks of x @ Wi.T + Bi + h @ Wh.T + Bh, in the order of weight_layout
-        c' = f_act(f + p_f * c) * c + f_act(i + p_i * c) * g_act(g)
-        h' = (f_act(o + p_o * c') * h_act(c')) @ proj.T
-
-    `Wi` is (4H, I), `Wh` (4H, P), the biases (4H), `proj` (P, H), `h_init` (B, P), and `c_init` and the peepholes
-    (B, H). What is left out is zero, so a peephole works on its own. Without `proj` nothing is projected, and P is H.
-    An activation maps one element to one element, as the functions of `te` do.
-
-    With `reverse` the results stay in the order of the steps: row 0 belongs to the last input. `adjoin.scan` differs,
-    as its results are always in the order of its inputs.
-    """
-    optional = dict(Bi=Bi, Bh=Bh, h_init=h_init, c_init=c_init, proj=proj, p_i=p_i, p_f=p_f, p_o=p_o)
-    given = dict(Xs=Xs, Wi=Wi, Wh=Wh) | {name: value for name, value in optional.items() if value is not None}
-    dtype, tensors = checks.widened(**given)
-    reverse = checks.flag("reverse", reverse)
-    arrays: dict[str, Any] = dict(zip(given, tensors, strict=True))
-    h, c = topi.nn.lstm(**arrays, f_act=f_act, g_act=g_act, h_act=h_act, reverse=reverse, weight_layout=weight_layout)
+@functools.partial(operator, like=topi.nn.lstm)
+def lstm(*args: Any, **named: Any) -> tuple[Tensor, Tensor]:
+    signature = inspect.signature(topi.nn.lstm)
+    given = signature.bind(*args, **named).arguments
+    names = [p.name for p in signature.parameters.values() if is_data(p) and given.get(p.name) is not p.default]
+    dtype, tensors = checks.widened(**{name: given[name] for name in names})
+    checks.flag("reverse", given.get("reverse", False))
+    given.update(zip(names, tensors, strict=True))
+    h, c = topi.nn.lstm(**given)
     return h.astype(dtype), c.astype(dtype)
 
 
 @operator
-def lltm_cell(input: Any, weight_for_gate: Any, bias_for_gate: Any, old_h: Any, old_c: Any) -> tuple[Tensor, Tensor]:
+def lltm_cell(
+    input: Data, weight_for_gate: Data, bias_for_gate: Data, old_h: Data, old_c: Data
+) -> tuple[Tensor, Tensor]:
     """One step of an LLTM, which has no forget gate: (h', c').
 
         i, o, u = the three blocks of [old_h, input] @ weight_for_gate.T + bias_for_gate

@@ -7,13 +7,20 @@ from collections.abc import Callable
 from typing import Any
 
 from adjoin.calling.jit import Jitted, jit
+from adjoin.language.tensor import Data
 
 
-def operator(fn: Callable[..., Any]) -> Jitted:
+def is_data(parameter: inspect.Parameter) -> bool:
+    return parameter.annotation in (Data, "Data")  # an annotation is usually left as text
+
+
+def operator(fn: Callable[..., Any], like: Callable[..., Any] | None = None) -> Jitted:
     """On tensors the result is just `fn`; on arrays it compiles `fn`.
 
-    A parameter annotated `Any` is data. The others are attributes, which are checked on the host and so are static.
+    The parameters that are not `Data` are attributes, which are checked on the host and so are static. With
+    `like`, it has the parameters and the docstring of that function.
     """
-    attributes = [p.name for p in inspect.signature(fn).parameters.values() if p.annotation not in ("Any", Any)]
-    jitted: Jitted = jit(fn, static=attributes)
+    if like:
+        vars(fn)["__signature__"], fn.__doc__ = inspect.signature(like), like.__doc__
+    jitted: Jitted = jit(fn, static=[p.name for p in inspect.signature(fn).parameters.values() if not is_data(p)])
     return jitted

@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from adjoin import te
-from adjoin.language.tensor import Tensor
+from adjoin.language.tensor import Data, Tensor
 from adjoin.ops import checks, layouts
 from adjoin.ops.define import operator
 
 
 @operator
-def iou(bboxes: Any, gtboxes: Any, mode: str = "iou") -> Any:
+def iou(bboxes: Data, gtboxes: Data, mode: str = "iou") -> Any:
     """The overlap of each of m `gtboxes` with each of n `bboxes`, in the shape (m, n).
 
     A box is (x1, y1, x2, y2) in pixels, with both ends included, so a side is `high - low + 1`. The mode "iou" divides
@@ -44,7 +44,7 @@ def _neighbours(position: Tensor, size: Any) -> list[tuple[Tensor, Tensor]]:
 
 @operator
 def interpolate(
-    im: Any, im_shape: tuple[int, ...], x: Any, y: Any, out_size: tuple[int, int], dtype: str | None = None
+    im: Data, im_shape: tuple[int, ...], x: Data, y: Data, out_size: tuple[int, int], dtype: str | None = None
 ) -> Any:
     """Bilinear samples of the NHWC image `im`, whose shape is `im_shape`, as a spatial transformer takes them.
 

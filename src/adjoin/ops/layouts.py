@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import Any
 
 from adjoin import te, topi
-from adjoin.language.tensor import Tensor
+from adjoin.language.tensor import Data, Tensor
 from adjoin.ops import checks
 from adjoin.ops.define import operator
 
@@ -24,7 +24,7 @@ def along(x: Tensor, *kept: int) -> tuple[Any, ...]:
 
 
 @operator
-def nchw_to_nhwc(x: Any) -> Tensor:
+def nchw_to_nhwc(x: Data) -> Tensor:
     """An NCHW image as NHWC."""
     dtype, [x] = checks.widened(checks.ANY_DTYPE, x=x)
     checks.axes(x, NCHW)
@@ -32,7 +32,7 @@ def nchw_to_nhwc(x: Any) -> Tensor:
 
 
 @operator
-def nhwc_to_nchw(x: Any) -> Tensor:
+def nhwc_to_nchw(x: Data) -> Tensor:
     """An NHWC image as NCHW."""
     dtype, [x] = checks.widened(checks.ANY_DTYPE, x=x)
     checks.axes(x, NHWC)
@@ -40,7 +40,7 @@ def nhwc_to_nchw(x: Any) -> Tensor:
 
 
 @operator
-def to_nc1hwc0(x: Any, data_format: str = "NCHW") -> Any:
+def to_nc1hwc0(x: Data, data_format: str = "NCHW") -> Any:
     """An "NCHW" or "NHWC" image as NC1HWC0. A vector (C) gives the shape (1, C1, 1, 1, 16)."""
     checks.choice("data_format", data_format, ("NCHW", "NHWC"))
     dtype, [x] = checks.widened(checks.ANY_DTYPE, x=x)
@@ -56,7 +56,7 @@ def to_nc1hwc0(x: Any, data_format: str = "NCHW") -> Any:
 
 
 @operator
-def from_nc1hwc0(x: Any, channels: int, data_format: str = "NCHW") -> Any:
+def from_nc1hwc0(x: Data, channels: int, data_format: str = "NCHW") -> Any:
     """An NC1HWC0 image that has `channels` channels before its padding, as "NCHW" or "NHWC"."""
     checks.choice("data_format", data_format, ("NCHW", "NHWC"))
     dtype, [x] = checks.widened(checks.ANY_DTYPE, x=x)

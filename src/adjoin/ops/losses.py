@@ -11,7 +11,7 @@ import math
 from typing import Any
 
 from adjoin import te, topi
-from adjoin.language.tensor import Tensor
+from adjoin.language.tensor import Data, Tensor
 from adjoin.ops import checks, layouts
 from adjoin.ops.define import operator
 
@@ -30,7 +30,7 @@ def _gradient(losses: Tensor, predict: Tensor, g: Tensor, reduction: str) -> Ten
 
 
 @operator
-def lp_loss(predict: Any, label: Any, p: int = 1, reduction: str = "mean") -> Tensor:
+def lp_loss(predict: Data, label: Data, p: int = 1, reduction: str = "mean") -> Tensor:
     """`|d|`, reduced. `p` must be 1."""
     checks.choice("p", p, [1])
     dtype, [x, y] = checks.alike(predict=predict, label=label)
@@ -38,28 +38,28 @@ def lp_loss(predict: Any, label: Any, p: int = 1, reduction: str = "mean") -> Te
 
 
 @operator
-def l1_loss_grad(grads: Any, predict: Any, label: Any, reduction: str = "mean") -> Tensor:
+def l1_loss_grad(grads: Data, predict: Data, label: Data, reduction: str = "mean") -> Tensor:
     """The gradient of `lp_loss`: `grads * sign(d)`, which is 0 at d = 0."""
     dtype, [x, y, g] = checks.alike(predict=predict, label=label, grads=grads)
     return _gradient(lp_loss(x, y, 1, "none"), x, g, reduction).astype(dtype)
 
 
 @operator
-def mse_loss(predict: Any, label: Any, reduction: str = "mean") -> Tensor:
+def mse_loss(predict: Data, label: Data, reduction: str = "mean") -> Tensor:
     """`d²`, reduced."""
     dtype, [x, y] = checks.alike(predict=predict, label=label)
     return _reduced((x - y) ** 2, reduction).astype(dtype)
 
 
 @operator
-def mse_loss_grad(predict: Any, label: Any, dout: Any, reduction: str = "mean") -> Tensor:
+def mse_loss_grad(predict: Data, label: Data, dout: Data, reduction: str = "mean") -> Tensor:
     """The gradient of `mse_loss`: `2 * d * dout`."""
     dtype, [x, y, g] = checks.alike(predict=predict, label=label, dout=dout)
     return _gradient(mse_loss(x, y, "none"), x, g, reduction).astype(dtype)
 
 
 @operator
-def smooth_l1_loss(predict: Any, label: Any, sigma: float = 1.0) -> Any:
+def smooth_l1_loss(predict: Data, label: Data, sigma: float = 1.0) -> Any:
     """`d² / (2 * sigma)` where |d| < sigma, else `|d| - sigma / 2`. It is not reduced. `sigma` is above 0."""
     dtype, [x, y] = checks.alike(predict=predict, label=label)
     sigma, d = checks.divisor("'sigma'", checks.number("sigma", sigma, above=0), x), x - y
@@ -67,33 +67,35 @@ def smooth_l1_loss(predict: Any, label: Any, sigma: float = 1.0) -> Any:
 
 
 @operator
-def smooth_l1_loss_grad(predict: Any, label: Any, dout: Any, sigma: float = 1.0) -> Any:
+def smooth_l1_loss_grad(predict: Data, label: Data, dout: Data, sigma: float = 1.0) -> Any:
     """The gradient of `smooth_l1_loss`: `dout * clip(d / sigma, -1, 1)`."""
     return smooth_l1_loss_grad_v2(predict, label, dout, sigma, "none")
 
 
 @operator
-def smooth_l1_loss_v2(predict: Any, label: Any, sigma: float = 1.0, reduction: str = "mean") -> Tensor:
+def smooth_l1_loss_v2(predict: Data, label: Data, sigma: float = 1.0, reduction: str = "mean") -> Tensor:
     """`smooth_l1_loss`, reduced. The Huber loss is `sigma` times this."""
     dtype, [x, y] = checks.alike(predict=predict, label=label)
     return _reduced(smooth_l1_loss(x, y, sigma), reduction).astype(dtype)
 
 
 @operator
-def smooth_l1_loss_grad_v2(predict: Any, label: Any, dout: Any, sigma: float = 1.0, reduction: str = "mean") -> Tensor:
+def smooth_l1_loss_grad_v2(
+    predict: Data, label: Data, dout: Data, sigma: float = 1.0, reduction: str = "mean"
+) -> Tensor:
     """The gradient of `smooth_l1_loss_v2`, in the shape of `predict`."""
     dtype, [x, y, g] = checks.alike(predict=predict, label=label, dout=dout)
     return _gradient(smooth_l1_loss(x, y, sigma), x, g, reduction).astype(dtype)
 
 
 @operator
-def sigmoid_cross_entropy_with_logits(predict: Any, target: Any) -> Any:
+def sigmoid_cross_entropy_with_logits(predict: Data, target: Data) -> Any:
     """`-t * log(σ(x)) - (1 - t) * log(1 - σ(x))` for logits x and targets t. It is not reduced."""
     return sigmoid_cross_entropy_with_logits_v2(predict, target, None, None, "none")
 
 
 @operator
-def sigmoid_cross_entropy_with_logits_grad(predict: Any, target: Any, dout: Any) -> Any:
+def sigmoid_cross_entropy_with_logits_grad(predict: Data, target: Data, dout: Data) -> Any:
     """The gradient of `sigmoid_cross_entropy_with_logits`: `(σ(x) - t) * dout`, finite for any finite x."""
     return sigmoid_cross_entropy_with_logits_grad_v2(predict, target, dout, None, None, "none")
 
@@ -112,7 +114,7 @@ def _weighted_cross_entropy(dtype: str, x: Tensor, t: Tensor, weight: Any, pos_w
 
 @operator
 def sigmoid_cross_entropy_with_logits_v2(
-    predict: Any, target: Any, weight: Any = None, pos_weight: Any = None, reduction: str = "mean"
+    predict: Data, target: Data, weight: Data = None, pos_weight: Data = None, reduction: str = "mean"
 ) -> Tensor:
     """`-w * (p * t * log(σ(x)) + (1 - t) * log(1 - σ(x)))`, reduced.
 
@@ -124,7 +126,7 @@ def sigmoid_cross_entropy_with_logits_v2(
 
 @operator
 def sigmoid_cross_entropy_with_logits_grad_v2(
-    predict: Any, target: Any, dout: Any, weight: Any = None, pos_weight: Any = None, reduction: str = "mean"
+    predict: Data, target: Data, dout: Data, weight: Data = None, pos_weight: Data = None, reduction: str = "mean"
 ) -> Tensor:
     """The gradient of `sigmoid_cross_entropy_with_logits_v2`: `dout * w * ((p * t + 1 - t) * σ(x) - p * t)`."""
     dtype, [x, t, g] = checks.alike(predict=predict, target=target, dout=dout)
@@ -132,7 +134,7 @@ def sigmoid_cross_entropy_with_logits_grad_v2(
 
 
 @operator
-def softmax_cross_entropy_with_logits(features: Any, labels: Any) -> tuple[Tensor, Tensor]:
+def softmax_cross_entropy_with_logits(features: Data, labels: Data) -> tuple[Tensor, Tensor]:
     """`(-Σ t * log_softmax(x), softmax(x) - t)` along axis 1. Broadcasts.
 
     For the shape (N, C), of which one side may have only (C), the loss is (N). For (N, C, H, W), which is not in half
@@ -154,7 +156,7 @@ def softmax_cross_entropy_with_logits(features: Any, labels: Any) -> tuple[Tenso
 
 
 @operator
-def focal_loss(prediction: Any, tar: Any, gamma: float) -> Any:
+def focal_loss(prediction: Data, tar: Data, gamma: float) -> Any:
     """`-Σ t * (1 - p) ** gamma * log(p)` along the last axis, where p is the softmax of `prediction`.
 
     Both are (B, A, K), and the loss is (B, A). `tar` may also be int32. `gamma` is above 0. The gradient stays finite

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from adjoin import te, topi
-from adjoin.language.tensor import Tensor
+from adjoin.language.tensor import Data, Tensor
 from adjoin.ops import checks, layouts
 from adjoin.ops.define import operator
 
@@ -91,11 +91,11 @@ def _training_dx(
 
 @operator
 def batch_norm(
-    x: Any,
-    scale: Any,
-    offset: Any,
-    mean: Any = None,
-    variance: Any = None,
+    x: Data,
+    scale: Data,
+    offset: Data,
+    mean: Data = None,
+    variance: Data = None,
     epsilon: float = 1e-4,
     data_format: str = "NHWC",
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -117,7 +117,7 @@ def batch_norm(
 
 
 @operator
-def bn_infer_grad(grads: Any, scale: Any, batch_variance: Any, epsilon: float = 1e-4) -> Tensor:
+def bn_infer_grad(grads: Data, scale: Data, batch_variance: Data, epsilon: float = 1e-4) -> Tensor:
     """The gradient of `batch_norm` for x in inference: `grads * scale * r`. NC1HWC0."""
     dtype, [g] = checks.widened(grads=grads)
     scale, variance = _by_rank(g, layouts.NC1HWC0).vectors(scale=scale, batch_variance=batch_variance)
@@ -126,7 +126,7 @@ def bn_infer_grad(grads: Any, scale: Any, batch_variance: Any, epsilon: float = 
 
 @operator
 def bn_training_update_grad(
-    grads: Any, x: Any, batch_mean: Any, batch_variance: Any, epsilon: float = 1e-4
+    grads: Data, x: Data, batch_mean: Data, batch_variance: Data, epsilon: float = 1e-4
 ) -> tuple[Tensor, ...]:
     """The gradients of `batch_norm` for its scale and offset: `(Σ grads * x̂, Σ grads)`.
 
@@ -140,13 +140,13 @@ def bn_training_update_grad(
 
 @operator
 def bn_training_reduce_grad(
-    grads: Any,
-    x: Any,
-    diff_scale: Any,
-    diff_offset: Any,
-    scale: Any,
-    batch_mean: Any,
-    batch_variance: Any,
+    grads: Data,
+    x: Data,
+    diff_scale: Data,
+    diff_offset: Data,
+    scale: Data,
+    batch_mean: Data,
+    batch_variance: Data,
     epsilon: float = 1e-4,
 ) -> Any:
     """The gradient of `batch_norm` for x in training: `scale * r * (grads - diff_offset / m - x̂ * diff_scale / m)`.
@@ -167,11 +167,11 @@ def bn_training_reduce_grad(
 
 @operator
 def batch_norm_grad_ext2(
-    y_backprop: Any,
-    x: Any,
-    scale: Any,
-    reserve_space_1: Any,
-    reserve_space_2: Any,
+    y_backprop: Data,
+    x: Data,
+    scale: Data,
+    reserve_space_1: Data,
+    reserve_space_2: Data,
     epsilon: float = 1e-4,
     data_format: str = "NHWC",
     is_training: bool = True,
@@ -213,7 +213,7 @@ def _corrected(x: Tensor, b: Tensor, s: Tensor) -> Any:
 
 
 @operator
-def correction_mul(x: Any, batch_std: Any, running_std: Any, channel: int) -> Any:
+def correction_mul(x: Data, batch_std: Data, running_std: Data, channel: int) -> Any:
     """`x * batch_std / running_std`, for an NCHW or NC1HWC0 `x` and vectors along its axis `channel`.
 
     The vectors may also have the dtype of `x`. For the channels of NC1HWC0 they are (1, C1, 1, 1, 16). In that layout
@@ -225,7 +225,7 @@ def correction_mul(x: Any, batch_std: Any, running_std: Any, channel: int) -> An
 
 
 @operator
-def correction_mul_grad(dout: Any, x: Any, batch_std: Any, running_std: Any, channel: int) -> tuple[Tensor, Tensor]:
+def correction_mul_grad(dout: Data, x: Data, batch_std: Data, running_std: Data, channel: int) -> tuple[Tensor, Tensor]:
     """The gradients of `correction_mul`: `(dout * batch_std / running_std, dout * x / running_std)`.
 
     Both have the shape of `x`. The second has the dtype of `batch_std`, whose gradient is its sum over the other axes.

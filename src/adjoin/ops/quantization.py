@@ -6,14 +6,14 @@ import math
 from typing import Any
 
 from adjoin import te, topi
-from adjoin.language.tensor import Tensor
+from adjoin.language.tensor import Data, Tensor
 from adjoin.ops import checks
 from adjoin.ops.define import operator
 from adjoin.transforms.gradient import custom_gradient
 
 
 @operator
-def simulated_quantize(x: Any, scale: Any, lo: Any, hi: Any) -> Any:
+def simulated_quantize(x: Data, scale: Data, lo: Data, hi: Data) -> Any:
     """`scale * round(max(min(x / scale, hi), lo))`, with ties rounded to even. Broadcasts.
 
     `scale` is finite and above 0, and `lo` is at most `hi`; anything else raises `BoundsError`.
@@ -40,7 +40,7 @@ def _nudged(x: Tensor, low: float, high: float, num_bits: int, narrow_range: boo
 
 @operator
 def fake_quant_with_min_max_args(
-    x: Any, min: float = -6, max: float = 6, num_bits: int = 8, narrow_range: bool = False
+    x: Data, min: float = -6, max: float = 6, num_bits: int = 8, narrow_range: bool = False
 ) -> Any:
     """`x` clipped to a range and rounded to the nearest of its levels, with ties upward. Not in half precision.
 
@@ -56,7 +56,7 @@ def fake_quant_with_min_max_args(
 
 @operator
 def fake_quant_with_min_max_args_gradient(
-    gradients: Any, x: Any, min: float = -6, max: float = 6, num_bits: int = 8, narrow_range: bool = False
+    gradients: Data, x: Data, min: float = -6, max: float = 6, num_bits: int = 8, narrow_range: bool = False
 ) -> Tensor:
     """The gradient of `fake_quant_with_min_max_args`: `gradients` inside the moved range and at its ends, else 0."""
     _, [g, x] = checks.alike(checks.WIDE_FLOATS, gradients=gradients, x=x)

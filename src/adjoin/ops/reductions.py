@@ -5,38 +5,52 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from adjoin import te, topi
-from adjoin.language.tensor import Tensor
+from adjoin.ir import graph
+from adjoin.language.tensor import Data, Tensor
 from adjoin.ops import checks
 from adjoin.ops.define import operator
-from adjoin.transforms.gradient import custom_gradient
 
 Axes = int | tuple[int, ...] | None
 
 
 @operator
-def tensor_max(x: Any, axis: Axes = None, keep_dims: bool = False) -> Tensor:
+def tensor_max(x: Data, axis: Axes = None, keep_dims: bool = False) -> Tensor:
     """The maximum, or NaN if there is one. Ties share its gradient equally."""
     dtype, [x] = checks.widened(x=x)
     return topi.max(x, axis, checks.flag("keep_dims", keep_dims)).astype(dtype)
 
 
+def to_every_tie(peak: Tensor, x: Tensor, axis: Any) -> Tensor:
+    """`peak`, the maximum of `x` with any of the reduced axes kept, with a gradient that gives each tie all of it.
+
+    It stays one stage that reads `x`, as scripts that schedule it expect.
+    """
+    kept = topi.max(x, axis, keepdims=True).shape
+
+    def adjoints(heads: Sequence[graph.Tensor | None]) -> list[graph.Tensor]:
+        best, head = (topi.reshape(Tensor(t), kept) for t in (*rule.outputs, *heads) if t)
+        return [topi.where(x == best, head, 0).node]
+
+    rule = graph.GradientRule("reduce_max", (x.node,), adjoints)
+    rule.outputs = replace(peak.node.stage, rule=rule).outputs
+    return Tensor(rule.outputs[0])
+
+
 @operator
-def reduce_max(data: Any, axis: Axes = None, keepdims: bool = False) -> Any:
+def reduce_max(data: Data, axis: Axes = None, keepdims: bool = False) -> Any:
     """The maximum, with AKG's gradient: each tie gets the whole of the incoming one, so their sum is more than it."""
     dtype, [x] = checks.widened(data=data)
-
-    def to_every_tie(peak: Tensor, inputs: list[Tensor], g: Tensor) -> Any:
-        return topi.where(inputs[0] == peak, g, 0)
-
-    peak = custom_gradient(lambda x: topi.max(x, axis, keepdims=True), to_every_tie)(x)
+    peak = to_every_tie(topi.max(x, axis, keepdims=True), x, axis)
     return (peak if checks.flag("keepdims", keepdims) else topi.squeeze(peak, axis)).astype(dtype)
 
 
 @operator
-def reduce_max_ad(head: Any, data: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
+def reduce_max_ad(head: Data, data: Data, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The gradient of `reduce_max`: `head`, which has the maximum's shape, wherever `data` equals its maximum."""
     dtype, [x, g] = checks.widened(data=data, head=head)
     peak = reduce_max(x, axis, keepdims)
@@ -45,7 +59,7 @@ def reduce_max_ad(head: Any, data: Any, axis: Axes = None, keepdims: bool = Fals
 
 
 @operator
-def segment_max(data: Any, segment_ids: Any, num_segments: int) -> Tensor:
+def segment_max(data: Data, segment_ids: Data, num_segments: int) -> Tensor:
     """The maximum of each segment's rows, in the shape (num_segments, …). An empty segment gives 0.
 
     `segment_ids` has an integer for each row of `data`, in any order. One that is out of range raises `BoundsError`.
@@ -60,7 +74,7 @@ def segment_max(data: Any, segment_ids: Any, num_segments: int) -> Tensor:
 
 
 @operator
-def histogram_fixed_width_d(x: Any, range: Any, nbins: int, dtype: str = "int32") -> Tensor:
+def histogram_fixed_width_d(x: Data, range: Data, nbins: int, dtype: str = "int32") -> Tensor:
     """How many elements fall in each of `nbins` equal bins. Also int32.
 
     `range` is a tensor (lo, hi), finite and with lo below hi; any other raises `BoundsError`. The bin is

@@ -75,8 +75,8 @@ def fetch(key: str, machine: Machine, make: Callable[[], bytes]) -> bytes:
         limit, code = most_bytes(), make()
         try:
             _publish(entry, code)
-            # Listing the folder is slow. The name is as good as random, so this does it about once for each share of
-            # the limit that is written, and needs no count that the processes would have to share.
+            # Listing the folder is slow. The name is as good as random, so this lists it about _TRIMS_PER_FILL times
+            # while the limit is written, with no count to keep between processes.
             if int(name, 16) % (limit // _TRIMS_PER_FILL) < _on_disk(len(code)):
                 _trim(down_to=limit * 3 // 4)
         except OSError as error:

@@ -19,7 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adjoin.once import cached_property
-from adjoin.runtime.callback import shielded
+from adjoin.runtime.support import shielded
 
 ALIGNMENT = 64
 POOLED_BYTES = 64 << 10  # below this, malloc reuses memory well enough

@@ -6,8 +6,9 @@ import functools
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import llvmlite.binding as llvm
 
@@ -41,24 +42,21 @@ def _uninterrupted() -> Iterator[None]:
             handler(signal.SIGINT, frames.pop())
 
 
-@_uninterrupted()
-def object_code(llvm_ir: str, machine: Machine, *, optimize: bool = True) -> bytes:
-    """Compile a module, with or without the back end's optimisation. Invalid IR is a RuntimeError."""
-    target = _target_machine(machine.triple, machine.cpu, machine.features, level=2 if optimize else 0)
-    with _prepared_module(llvm_ir, target) as module, _without_harmful_passes(llvm_ir, machine):
-        return bytes(target.emit_object(module))
+def object_code(llvm_ir: str, machine: Machine, *, optimize: bool = True, products: int = 0) -> bytes:
+    """Compile a module, with or without the back end's optimisation. Invalid IR is a RuntimeError.
+
+    `products` is how many multiplications of sizes and indices it has.
+    """
+    return bytes(_emitted(llvm.TargetMachine.emit_object, llvm_ir, machine, optimize, products))
 
 
-@_uninterrupted()
-def assembly(llvm_ir: str, machine: Machine, *, optimize: bool = True) -> str:
+def assembly(llvm_ir: str, machine: Machine, *, optimize: bool = True, products: int = 0) -> str:
     """The instructions that `object_code` gives, as text."""
-    target = _target_machine(machine.triple, machine.cpu, machine.features, level=2 if optimize else 0)
-    with _prepared_module(llvm_ir, target) as module, _without_harmful_passes(llvm_ir, machine):
-        return str(target.emit_assembly(module))
+    return str(_emitted(llvm.TargetMachine.emit_assembly, llvm_ir, machine, optimize, products))
 
 
 class Library:
-    """Object code in this process. Its addresses are valid for as long as this object lives."""
+    """Object code for the host, loaded. It may call libc and CPython. Its addresses are valid while it lives."""
 
     @_uninterrupted()
     def __init__(self, code: bytes) -> None:
@@ -80,13 +78,9 @@ class Library:
         return self._addresses[symbol]
 
 
-def load(code: bytes) -> Library:
-    """Load object code that was compiled for the host. It may call the C library and CPython."""
-    return Library(code)
-
-
-@contextmanager
-def _prepared_module(llvm_ir: str, target: llvm.TargetMachine) -> Iterator[llvm.ModuleRef]:
+@_uninterrupted()
+def _emitted(emit: Callable[..., Any], llvm_ir: str, machine: Machine, optimize: bool, products: int) -> Any:
+    target = _target_machine(machine.triple, machine.cpu, machine.features, level=2 if optimize else 0)
     # A context keeps every type and constant that it has ever seen, so each module gets its own.
     with llvm.create_context() as context, llvm.parse_assembly(llvm_ir, context) as module:
         module.triple = target.triple
@@ -95,13 +89,14 @@ def _prepared_module(llvm_ir: str, target: llvm.TargetMachine) -> Iterator[llvm.
         # A pass builder keeps pointers into the run that it served, so it cannot serve another.
         with llvm.create_pipeline_tuning_options() as options, llvm.create_pass_builder(target, options) as builder:
             _passes().run(module, builder)
-        yield module
+        with _without_harmful_passes(llvm_ir, machine, products):
+            return emit(target, module)
 
 
 @contextmanager
-def _without_harmful_passes(llvm_ir: str, machine: Machine) -> Iterator[None]:
+def _without_harmful_passes(llvm_ir: str, machine: Machine, products: int) -> Iterator[None]:
     harmful = {
-        "lsr": llvm_ir.count("= mul i64 %") > _MOST_SYMBOLIC_PRODUCTS,
+        "lsr": products > _MOST_SYMBOLIC_PRODUCTS,
         # It folds a masked load into a masked operation, which a later pass may unfold into a load with no mask.
         "peephole": machine.has("avx512f") and "@llvm.masked.load" in llvm_ir,
     }

@@ -44,3 +44,12 @@ def source(machine: Cpu) -> str:
     # The header of an object is larger in debug and free-threaded builds of CPython.
     header = f"%PyObject = type [{object.__basicsize__} x i8]\n"
     return header + "".join((resources.files(__package__) / file).read_text(encoding="utf-8") for file in files)
+
+
+def shielded(function: Callable[[Any], None]) -> Callable[[Any], None]:
+    """`function` as the callback of a weak reference, where Python would drop what a signal's handler raises.
+
+    If that cuts it short, it is called again, so it must bear that. The exception is raised once it has returned.
+    A `try` could not do this, since a handler may run before a function's first line.
+    """
+    return builtin("adjoin_shielded_method", function)

@@ -27,7 +27,7 @@ def placeholder(shape: Any, dtype: Any = "float32", name: str = "placeholder") -
     """An input."""
     extents = sizes.shape(shape, f"the placeholder {name!r}")
     element = dtypes.FLOAT32 if dtype is None else dtypes.parse(dtype)
-    return Tensor(graph.Input(name=str(name), shape=extents, dtypes=(element,)).outputs[0])
+    return Tensor(graph.placeholder(str(name), extents, element))
 
 
 def const(value: Any, dtype: Any = None) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,8 @@ from adjoin.language.tensor import Tensor, as_node
 from adjoin.topi import creation, layout
 from adjoin.transforms.scan import scan
 
+_COMBINE = {"cumsum": (operator.add, operator.or_), "cumprod": (operator.mul, operator.and_)}  # numbers, then bools
+
 
 def cumsum(data: Any, axis: int | None = None, dtype: Any = None, exclusive: bool | None = None) -> Tensor:
     """The running sum along an axis; with no axis, that of the flattened `data`.
@@ -23,12 +24,7 @@ def cumsum(data: Any, axis: int | None = None, dtype: Any = None, exclusive: boo
     With `exclusive`, an element is left out of its own sum, so the first is 0. The result has `dtype`; by default
     integers and bools widen to 64 bits. Half precision adds in float32, and each result is rounded once.
     """
-    x = Tensor(as_node(data))
-    result = total_dtype(x.node.dtype, dtype)
-    is_exclusive = _flag(exclusive, "cumsum")
-    # Adding to -0.0 changes no value, not even -0.0.
-    first = -0.0 if result.is_float and not is_exclusive else 0
-    return _running(operator.or_ if result is dtypes.BOOL else operator.add, first, x, axis, result, is_exclusive)
+    return _running("cumsum", data, axis, dtype, exclusive)
 
 
 def cumprod(data: Any, axis: int | None = None, dtype: Any = None, exclusive: bool | None = None) -> Tensor:
@@ -37,21 +33,17 @@ def cumprod(data: Any, axis: int | None = None, dtype: Any = None, exclusive: bo
     With `exclusive`, an element is left out of its own product, so the first is 1. The result has `dtype`; by
     default integers and bools widen to 64 bits. Half precision multiplies in float32, and each result is rounded once.
     """
+    return _running("cumprod", data, axis, dtype, exclusive)
+
+
+def _running(name: str, data: Any, axis: Any, dtype: Any, exclusive: Any) -> Tensor:
     x = Tensor(as_node(data))
     result = total_dtype(x.node.dtype, dtype)
-    combine = operator.and_ if result is dtypes.BOOL else operator.mul
-    return _running(combine, 1, x, axis, result, _flag(exclusive, "cumprod"))
-
-
-def _flag(exclusive: Any, name: str) -> bool:
     if exclusive is not None and not isinstance(exclusive, int | np.integer | np.bool_):
         raise ArgumentError(f"{name} has exclusive={exclusive!r:.80}. Give True or False.")
-    return bool(exclusive)
-
-
-def _running(
-    combine: Callable[[Any, Any], Any], first: float, x: Tensor, axis: Any, result: dtypes.DType, exclusive: bool
-) -> Tensor:
+    # Adding to -0.0 changes no value, not even -0.0.
+    first = 1 if name == "cumprod" else -0.0 if result.is_float and not exclusive else 0
+    combine = _COMBINE[name][result is dtypes.BOOL]
     if axis is None:
         x, axis = (x if x.ndim == 1 else layout.reshape(x, [-1])), 0
     at = sizes.axis(axis, x.ndim, sizes.describe(x.node))

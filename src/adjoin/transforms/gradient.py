@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from adjoin import debugging
 from adjoin.autodiff.reverse import adjoints
 from adjoin.errors import DTypeError, GradientError, ShapeError
 from adjoin.ir import build, graph, logic, transform, walks
@@ -45,11 +46,10 @@ def gradient(output: Any, inputs: Any, head: Any = None, override: Override | No
         )
     rules = {} if override is None else _rules(override)
     _check_used(result, variables, rules)
+    one = graph.placeholder(weights.name, result.shape, weights.dtype) if prefix else weights
+    found = adjoints([(result, one)], variables, rules, keeps_apart=debugging.checks_nan())
     if prefix:
-        one = graph.Input(name=weights.name, shape=result.shape, dtypes=(weights.dtype,)).outputs[0]
-        found = transform.Substitution({one: weights}, prefix)(adjoints([(result, one)], variables, rules))
-    else:
-        found = adjoints([(result, weights)], variables, rules)
+        found = transform.Substitution({one: weights}, prefix)(found)
     wanted = [a.element if isinstance(a, Expr) else t.dtype for a, t in zip(given, variables, strict=True)]
     gradients = _of_their_own(map(stages.converted, found, wanted), since=start)
     for tensor in gradients:
@@ -179,12 +179,12 @@ def stop_gradient(tensor: Any) -> Any:
     """The same values, with no gradient flowing back through them."""
     if isinstance(tensor, Expr):
         # The reads stay in the user's stage, under the conditions that guard them.
-        [node] = reduction.map_sources([tensor.node], functools.cache(_stopped))
+        [node] = reduction.map_sources([tensor.node], functools.cache(stopped))
         return Expr(node, tensor.element, tensor.weak)
-    return Tensor(_stopped(as_node(tensor)))
+    return Tensor(stopped(as_node(tensor)))
 
 
-def _stopped(tensor: graph.Tensor) -> graph.Tensor:
+def stopped(tensor: graph.Tensor) -> graph.Tensor:
     if not tensor.dtype.is_float:
         return tensor
     return ruled(tensor, GradientRule("stop_gradient", (), lambda heads: []))

@@ -9,9 +9,7 @@ from typing import Any
 from adjoin.captures import repeats
 from adjoin.errors import ScanError, ShapeError, TraceError
 from adjoin.ir import dtypes, graph, walks
-from adjoin.ir.dtypes import DType
-from adjoin.ir.expr import Expr
-from adjoin.ir.graph import Input, State
+from adjoin.ir.graph import State
 from adjoin.language import nesting, sizes
 from adjoin.language.functions import cast
 from adjoin.language.nesting import Path, leaves
@@ -37,16 +35,15 @@ def filled(template: Any, values: dict[Path, Any], name: str = "carry") -> Any:
     return nesting.map_leaves(lambda _, path: values.get(path), template, (name,))
 
 
-def _placeholder(path: Path, shape: tuple[Expr, ...], dtype: DType) -> Node:
-    return Input(name=nesting.show(path), shape=shape, dtypes=(dtype,)).outputs[0]
-
-
 def trace(step: Callable[[Any, Any], Any], init: Any, xs: Any, sequences: dict[Path, Node]) -> Step:
-    slices = {path: _placeholder(path, x.shape[1:], x.dtype) for path, x in sequences.items()}
+    slices = {path: graph.placeholder(nesting.show(path), x.shape[1:], x.dtype) for path, x in sequences.items()}
     given = leaves(init, "carry")
     inits = [as_node(value) for value in given.values()]
     while True:
-        carries = {path: _placeholder(path, node.shape, node.dtype) for path, node in zip(given, inits, strict=True)}
+        carries = {
+            path: graph.placeholder(nesting.show(path), node.shape, node.dtype)
+            for path, node in zip(given, inits, strict=True)
+        }
         result = _run(step, init, carries, xs, slices)
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise TraceError(

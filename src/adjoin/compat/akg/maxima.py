@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import Any
 
-from adjoin import ops, te, topi
+from adjoin import te, topi
 from adjoin.compat.akg.autodiff import differentiate
 from adjoin.compat.akg.building import build
 from adjoin.compat.checks import require
@@ -14,6 +13,7 @@ from adjoin.compat.tvm.runtime import Module
 from adjoin.ir import graph
 from adjoin.language import sizes
 from adjoin.language.tensor import Tensor, as_node
+from adjoin.ops.reductions import to_every_tie
 
 _SCRATCH = "local.UB"
 
@@ -24,20 +24,6 @@ def reduce_max(data: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
     return to_every_tie(topi.max(x, axis, keepdims), x, axis)
 
 
-def to_every_tie(peak: Tensor, x: Tensor, axis: Any) -> Tensor:
-    """`peak`, which is the maximum of `x` with any of the reduced axes kept, with AKG's gradient."""
-    kept = topi.max(x, axis, keepdims=True).shape
-
-    def adjoints(heads: Sequence[graph.Tensor | None]) -> list[graph.Tensor]:
-        [head] = heads
-        assert head is not None
-        return [ops.reduce_max_ad(topi.reshape(Tensor(head), kept), x.astype(head.dtype), axis, True).node]
-
-    rule = graph.GradientRule("reduce_max", (x.node,), adjoints)
-    rule.outputs = replace(peak.node.stage, rule=rule).outputs
-    return Tensor(rule.outputs[0])
-
-
 def get_reduced_indices(*indices: Any, axis: Any, keepdims: bool) -> tuple[Any, ...]:
     """The indices, into a reduction over `axis`, of the element that `indices` go into."""
     reduced = sizes.axes(axis, len(indices), f"a tensor of rank {len(indices)}")
@@ -45,11 +31,7 @@ def get_reduced_indices(*indices: Any, axis: Any, keepdims: bool) -> tuple[Any, 
 
 
 def reduce_max_ad_optimized(head: Any, data: Any, axis: Any, keepdims: bool) -> Tensor:
-    def rule(out: Tensor, inputs: list[Tensor], g: Tensor, ad_attrs: Any, new_pld_array: Any) -> list[Tensor]:
-        return [ops.reduce_max_ad(g, inputs[0], axis, keepdims)]
-
-    peak = topi.max(data, axis, keepdims)
-    return differentiate(peak, [data], head, override={peak: ([data], rule)})[0]
+    return differentiate(reduce_max(data, axis, keepdims), [data], head)[0]
 
 
 def reduce_max_ad_optimized_manual_schedule(

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from adjoin import te, topi
-from adjoin.compat.akg import maxima
 from adjoin.compat.tbe import casts, vectors
 from adjoin.compat.tbe.vectors import elementwise
 from adjoin.compat.tvm import language
 from adjoin.language import sizes
 from adjoin.language.tensor import Tensor, as_node
+from adjoin.ops.reductions import to_every_tie
 
 
 def _reduction(name: str, reducer: Callable[..., Any]) -> Callable[..., Tensor]:
@@ -30,7 +30,7 @@ def _reduction(name: str, reducer: Callable[..., Any]) -> Callable[..., Tensor]:
             return reducer(x(*(indices[at] for at in range(x.ndim))), axis=list(over.values()))
 
         result: Tensor = te.compute([1 if at in over else x.shape[at] for at in kept], element, name=name)
-        return maxima.to_every_tie(result, x, axis) if reducer is te.max else result
+        return to_every_tie(result, x, axis) if reducer is te.max else result
 
     return function
 

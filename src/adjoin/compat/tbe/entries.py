@@ -18,6 +18,7 @@ from adjoin.compat.tbe.vectors import at_least_1d
 from adjoin.compat.tvm.language import distinct
 from adjoin.errors import Error, TraceError
 from adjoin.language.tensor import Tensor, listed
+from adjoin.ops.define import is_data
 
 # Each operator's output descriptors.
 OUTPUTS = {
@@ -61,7 +62,7 @@ class _Operator:
     def __init__(self, name: str) -> None:
         self.name, self.formula = name, getattr(ops, name)
         declared = inspect.signature(self.formula).parameters.values()
-        self.inputs = [p.name for p in declared if p.annotation == "Any"]
+        self.inputs = [p.name for p in declared if is_data(p)]
         self.optional = [p.name for p in declared if p.default is None]
         self.attributes = [p for p in declared if p.name not in self.inputs]
         self.outputs = OUTPUTS[name].split()

@@ -12,7 +12,6 @@ from typing import Any
 from adjoin import ops, te, topi
 from adjoin.compat import inert
 from adjoin.compat.tvm import arrays, building, devices, language, operators, runtime, schedules, tags, testing
-from adjoin.compat.tvm.arithmetic import as_in_tvm
 from adjoin.errors import Error
 from adjoin.language.reduction import Axis
 from adjoin.language.tensor import Operation
@@ -68,8 +67,8 @@ _TOPI = {
     **pick(topi),
     **pick(operators, "cast take clip arange"),
     **pick(operators, "elu QAnnotateKind multiply_compute simulated_quantize_compute internel_lltm"),
-    **{name: as_in_tvm(getattr(topi, name)) for name in _ARITHMETIC.split()},
-    "divide": as_in_tvm(language.divide),
+    **{name: language.as_in_tvm(getattr(topi, name)) for name in _ARITHMETIC.split()},
+    "divide": language.as_in_tvm(language.divide),
     **{name: operators.total(getattr(topi, name)) for name in ("sum", "prod")},
     **{name: operators.running(getattr(topi, name)) for name in ("cumsum", "cumprod")},
     "argmax": operators.in_int32(topi.argmax),

@@ -11,9 +11,9 @@ import numpy as np
 
 from adjoin.calling.arrays import MOST_REMEMBERED
 from adjoin.calling.operators import Operator
-from adjoin.driver import targets
 from adjoin.driver.cuda import CUDA
 from adjoin.driver.shapes import Sizes
+from adjoin.driver.target import REFERENCE
 from adjoin.errors import ArgumentError, DTypeError, ShapeError
 from adjoin.interop.jax import bound, primitives
 from adjoin.interop.jax.bound import Bound
@@ -42,7 +42,7 @@ def describe(array: Any, name: str) -> tuple[tuple[int, ...], str]:
 
 
 def call(operator: Operator, sizes: Sizes, arrays: Sequence[Any]) -> list[Any]:
-    if operator.target is targets.REFERENCE:
+    if operator.target is REFERENCE:
         raise ArgumentError(
             'the "reference" target runs in Python, so XLA cannot call it. Pass NumPy arrays, or use target="cpu".'
         )

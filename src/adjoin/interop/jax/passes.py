@@ -10,13 +10,12 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from adjoin import te
 from adjoin.calling.arrays import MOST_REMEMBERED
 from adjoin.calling.operators import Flags, Operator
 from adjoin.ir.dtypes import FLOAT64
 from adjoin.ir.graph import Tensor
 from adjoin.ir.walks import walk
-from adjoin.language import tensor as language
+from adjoin.transforms.gradient import stopped
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +55,7 @@ def divide(operator: Operator, needed: Flags, has_x64: bool) -> Passes:
     fixed = {at for at, stand_in in zip(split.saved, fullest.inputs, strict=False) if stand_in not in varying}
     first = len(operator.inputs) + len(operator.outputs)
     residuals = enumerate(forward.outputs[len(operator.outputs) :], first)
-    results = (*operator.outputs, *(_stopped(tensor) if at in fixed else tensor for at, tensor in residuals))
+    results = (*operator.outputs, *(stopped(tensor) if at in fixed else tensor for at, tensor in residuals))
     forward = forward if results == forward.outputs else forward.derived(forward.inputs, results)
     return Passes(needed, forward, (*split.saved, *unsaved), backward)
 
@@ -69,7 +68,3 @@ def _all_sources(tensor: Tensor) -> Sequence[Tensor]:
 def _differentiable_sources(tensor: Tensor) -> Sequence[Tensor]:
     stage = tensor.stage
     return () if not tensor.dtype.is_float else stage.rule.deps if stage.rule else stage.inputs
-
-
-def _stopped(tensor: Tensor) -> Tensor:
-    return language.as_node(te.stop_gradient(language.Tensor(tensor)))

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
 
 from adjoin.calling import resident
-from adjoin.calling.frameworks import GpuArrays
+from adjoin.calling.frameworks import gpu_arrays
 from adjoin.driver import shapes
 from adjoin.driver.program import Program
 from adjoin.driver.shapes import Sizes
@@ -25,7 +24,7 @@ KEEPS_GRAPH_MEMORY = True
 
 def kernel(program: Program, sizes: Sizes) -> tensors.Kernel:
     """As `tensors.kernel`, for tensors of which at least one is on a GPU."""
-    framework = cast(GpuArrays, sys.modules[__name__])
+    framework = gpu_arrays("torch")
     call = resident.Call(program, sizes, framework)
     readers = [_reader(t.name, shapes.evaluate(t.shape, sizes), t.dtype) for t in program.signature.inputs]
 

@@ -12,7 +12,7 @@ import torch
 
 from adjoin.calling import arrays
 from adjoin.calling.arrays import Array
-from adjoin.driver import oversize, shapes
+from adjoin.driver import shapes
 from adjoin.driver.executable import Loaded
 from adjoin.errors import ArgumentError, DTypeError, ShapeError
 from adjoin.ir import dtypes
@@ -95,7 +95,7 @@ def reader(name: str, shape: tuple[int, ...], dtype: dtypes.DType) -> Callable[[
         try:
             array = allocate()
         except MemoryError:
-            raise oversize.no_room_for_copy(shape, math.prod(shape) * dtype.bytes) from None
+            raise shapes.no_room_for_copy(shape, math.prod(shape) * dtype.bytes) from None
         _wrapper(dtype)(array).copy_(source)
         return array
 

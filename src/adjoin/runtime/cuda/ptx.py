@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 from adjoin.machine import Machine
 from adjoin.runtime import cache, native
@@ -13,13 +14,14 @@ _MOST_SYMBOLIC_PRODUCTS = 300
 _EXTERNAL = re.compile(r"^\.extern\s+\.func\s+(?:\([^)]*\)\s*)?([\w$.]+)", re.MULTILINE)
 
 
-def compiled(llvm_ir: str, machine: Machine) -> str:
-    return cache.fetch(llvm_ir, machine, lambda: _emitted(llvm_ir, machine).encode()).decode()
+def compiled(llvm_ir: str, machine: Machine, products: Sequence[int] = ()) -> str:
+    """`products` is how many multiplications of sizes and indices each kernel has."""
+    return cache.fetch(llvm_ir, machine, lambda: _emitted(llvm_ir, machine, products).encode()).decode()
 
 
-def _emitted(llvm_ir: str, machine: Machine) -> str:
-    products = max(function.count("= mul i64 %") for function in llvm_ir.split("define "))
-    ptx = native.assembly(llvm_ir, machine, optimize=products <= _MOST_SYMBOLIC_PRODUCTS)
+def _emitted(llvm_ir: str, machine: Machine, products: Sequence[int]) -> str:
+    optimize = max(products, default=0) <= _MOST_SYMBOLIC_PRODUCTS
+    ptx = native.assembly(llvm_ir, machine, optimize=optimize, products=sum(products))
     # LLVM makes a call of an intrinsic that it does not know, and no library is linked on the GPU.
     if names := _EXTERNAL.findall(ptx):
         raise RuntimeError(f"the PTX calls {', '.join(names)}, which it does not define. This is a bug in Adjoin.")

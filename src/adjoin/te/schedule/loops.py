@@ -124,8 +124,8 @@ class ScheduledStage:
         self._mark(axis, Mark.VECTOR, "vectorize")
 
     def parallel(self, var: Any) -> None:
-        """Share a loop's iterations among threads."""
-        self._share(self._loop(var), Mark.PARALLEL)
+        """Divide a loop's iterations among threads."""
+        self._divide(self._loop(var), Mark.PARALLEL)
 
     def bind(self, ivar: Any, thread_ivar: ThreadAxis) -> None:
         """Give each of a GPU's blocks or threads along an axis from `te.thread_axis` one iteration of a loop."""
@@ -136,7 +136,7 @@ class ScheduledStage:
             return self._shape()
         if any(old is mark and other is not axis for other, old in self._made.marks.items()):
             raise ScheduleError(f"another loop of {self._stage} is already {mark.value}. Fuse the two first.")
-        self._share(axis, mark)
+        self._divide(axis, mark)
 
     def unroll(self, var: Any) -> None:
         """Write a loop's iterations out."""
@@ -249,13 +249,13 @@ class ScheduledStage:
         new = (*order[:at], *relation.new, *order[at + len(relation.old) :])
         self._shape(order=new, relations=(*self._made.relations, relation))
 
-    def _share(self, axis: Var, mark: Mark) -> None:
+    def _divide(self, axis: Var, mark: Mark) -> None:
         if self._reduces(axis):
             raise ScheduleError(
                 f"cannot run {axis.name!r} of {self._stage} in parallel: it is a reduction axis, so threads would "
                 "write the same element. Use an axis of the result, or split this one and rfactor a part first."
             )
-        self._mark(axis, mark, "share")
+        self._mark(axis, mark, "divide")
 
     def _mark(self, axis: Var, mark: Mark, verb: str) -> None:
         self._check_not_time(axis, verb)

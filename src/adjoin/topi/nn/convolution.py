@@ -34,7 +34,7 @@ def conv2d(
     element at the top or left; TensorFlow, JAX and PyTorch put it at the other end.
 
     `kernel_layout` defaults to "OIHW" when the channels come before the height, else to "HWIO". With `groups`, the
-    channels and the filters are cut into that many runs, and each run of filters sees only its own channels.
+    channels and the filters are cut into that many groups, and each group of filters sees only its own channels.
     The sum is at least as wide as `out_dtype`, and is rounded to it once.
     """
     x, w = as_node(input), as_node(filter)

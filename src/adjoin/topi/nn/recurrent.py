@@ -10,7 +10,7 @@ from adjoin import te
 from adjoin.errors import ArgumentError, DTypeError, ShapeError
 from adjoin.ir import dtypes, graph, index, printer
 from adjoin.language import callbacks, sizes
-from adjoin.language.tensor import Tensor, as_node
+from adjoin.language.tensor import Data, Tensor, as_node
 
 Activation = Callable[[Any], Any]
 
@@ -19,35 +19,37 @@ _AXES = {"Xs": ("steps", "batch", "inputs"), "Wh": ("4 * hidden", "outputs"), "p
 
 
 def lstm(
-    Xs: Any,
-    Wi: Any,
-    Wh: Any,
-    Bi: Any = None,
-    Bh: Any = None,
-    h_init: Any = None,
-    c_init: Any = None,
-    proj: Any = None,
-    p_i: Any = None,
-    p_f: Any = None,
-    p_o: Any = None,
+    Xs: Data,
+    Wi: Data,
+    Wh: Data,
+    Bi: Data = None,
+    Bh: Data = None,
+    h_init: Data = None,
+    c_init: Data = None,
+    proj: Data = None,
+    p_i: Data = None,
+    p_f: Data = None,
+    p_o: Data = None,
     f_act: Activation = te.sigmoid,
     g_act: Activation = te.tanh,
     h_act: Activation = te.tanh,
     reverse: bool = False,
     weight_layout: str = "IFGO",
 ) -> tuple[Tensor, Tensor]:
-    """The hidden states (T, B, P) and the cell states (T, B, H) of an LSTM over `Xs` (T, B, I).
+    """An LSTM over the T steps of `Xs` (T, B, I): the hidden states (T, B, P) and the cell states (T, B, H).
 
-        i, f, g, o = the four blocks of x @ Wi.T + Bi + h @ Wh.T + Bh, in the order of `weight_layout`
+        i, f, g, o = the four blocks of x @ Wi.T + Bi + h @ Wh.T + Bh, in the order of weight_layout
         c' = f_act(f + p_f * c) * c + f_act(i + p_i * c) * g_act(g)
         h' = (f_act(o + p_o * c') * h_act(c')) @ proj.T
 
-    `Wi` is (4H, I), `Wh` (4H, P), the biases (4H,), `proj` (P, H), `h_init` (B, P), and `c_init` and the peepholes
-    (B, H). What is left out is zero; without `proj` nothing is projected, and P is H. An activation maps one element
-    to one element. Half precision runs in float32, and each result is rounded once.
+    `Wi` is (4H, I), `Wh` (4H, P), the biases (4H), `proj` (P, H), `h_init` (B, P), and `c_init` and the peepholes
+    (B, H). What is left out is zero, so a peephole works on its own. Without `proj` nothing is projected, and P is H.
+    An activation maps one element to one element, as the functions of `te` do.
 
-    With `reverse` the steps run from the last input to the first, and the results stay in that order: row 0 belongs
-    to the last input.
+    Half precision runs in float32, and each result is rounded once.
+
+    With `reverse` the results stay in the order of the steps: row 0 belongs to the last input. `adjoin.scan` differs,
+    as its results are always in the order of its inputs.
     """
     if not isinstance(weight_layout, str) or sorted(weight_layout) != sorted("IFGO"):
         raise ArgumentError(f'lstm has weight_layout={weight_layout!r:.80}. Give the letters "IFGO" in some order.')
