@@ -82,6 +82,7 @@ class CpuTarget(Target[Cpu]):
 
         return call
 
+    @memo.forgetting()
     def no_room(self, request: Request, machine: Cpu, sizes: Sizes) -> OutOfMemoryError:
         """Code does not name its temporaries, so the plan is made again to find the largest."""
         lowered = self.lower(request, machine)

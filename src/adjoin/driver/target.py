@@ -44,7 +44,6 @@ class Target(ABC, Generic[Model]):
     def plan(self, request: Request, machine: Model) -> Plan:
         return planner.plan_request(replace(request, machine=machine), self.pipeline)
 
-    @memo.forgetting()
     def lower(self, request: Request, machine: Model, plan: Plan | None = None) -> LoopProgram:
         built = lowering.LOOPS.after(build_loops, build_loops(plan or self.plan(request, machine)))
         return lowering.LOOPS.run(self.loop_passes, built, machine)
