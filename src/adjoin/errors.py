@@ -46,6 +46,10 @@ class IndexCountError(ShapeError, IndexError):
     """A tensor is given the wrong number of indices."""
 
 
+class AxisError(ShapeError, IndexError):
+    """A tensor has no axis of that number."""
+
+
 class DTypeError(Error, TypeError):
     """A dtype does not fit."""
 

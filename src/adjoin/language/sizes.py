@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.errors import ShapeError
+from adjoin.errors import AxisError, ShapeError
 from adjoin.ir import expr as ir
 from adjoin.ir import graph, index, logic, printer
 from adjoin.ir.limits import LARGEST_SIZE, MOST_AXES
 from adjoin.language import tracing
+from adjoin.language.methods import Array
 from adjoin.language.scalar import Expr, Size, axes_in, is_integer, of_index
 
 Shape = tuple[ir.Expr, ...]
@@ -20,6 +21,8 @@ Shape = tuple[ir.Expr, ...]
 def size(value: Any, what: str, least: int = 0) -> ir.Expr:
     if isinstance(value, Expr) and value.element.is_integer and isinstance(value.node, ir.Const):
         value = value.node.value
+    if isinstance(value, Array) and value.dtype.kind in "iu" and not value.ndim and value.is_known:
+        value = int(value)
     if isinstance(value, Expr) and value.is_index and not value.node.reads and not axes_in(value.node):
         return value.node
     if is_integer(value) and least <= value <= LARGEST_SIZE:
@@ -31,8 +34,9 @@ def size(value: Any, what: str, least: int = 0) -> ir.Expr:
 
 
 def several(value: Any) -> Sequence[Any]:
-    """The items of a tuple, a list, a range or a NumPy vector; anything else, alone."""
-    value = value.tolist() if isinstance(value, np.ndarray) else value
+    """The items of a tuple, a list, a range or a vector with values; anything else, alone."""
+    has_values = isinstance(value, np.ndarray) or (isinstance(value, Array) and value.ndim and value.is_known)
+    value = value.tolist() if has_values else value
     return value if isinstance(value, tuple | list | range) else [value]
 
 
@@ -72,7 +76,7 @@ def describe(tensor: graph.Tensor) -> str:
 def axis(value: Any, rank: int, what: str) -> int:
     if not is_integer(value) or not -rank <= value < rank:
         allowed = f"Use an integer from {-rank} to {rank - 1}." if rank else "It has no axes: leave the axis out."
-        raise ShapeError(f"{what} has no axis {value!r}. {allowed}")
+        raise AxisError(f"{what} has no axis {value!r}. {allowed}")
     return int(value) % rank
 
 

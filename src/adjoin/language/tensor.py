@@ -9,7 +9,7 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence, ValuesView
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, NoReturn, TypeGuard
+from typing import Annotated, Any, NoReturn, TypeGuard, TypeVar
 
 import numpy as np
 
@@ -41,6 +41,7 @@ Data = Annotated[Any, "data"]
 _handles: WeakValues[Tensor] = WeakValues()
 # A graph that a Python loop keeps growing is refused as it grows. A prime, so that no loop falls into step with it.
 _COUNTED_EVERY, _wrapped = 8191, itertools.count(1)
+Function = TypeVar("Function", bound=Callable[..., Any])
 _PROMPT = "made at a prompt"
 _KINDS = "buifc"  # NumPy updates an array in place only with values of its own kind or an earlier one
 
@@ -207,10 +208,10 @@ class Tensor(Array):
         return (view(self, *(indexing.sliced(p, [row]) for p in self.parts), keys=[row]) for row in range(len(self)))
 
     def __matmul__(self, other: Any) -> Tensor:
-        return _matmul(self, other)  # type: ignore[no-any-return]
+        return _matmul(self, other)
 
     def __rmatmul__(self, other: Any) -> Tensor:
-        return _matmul(other, self)  # type: ignore[no-any-return]
+        return _matmul(other, self)
 
     def _operate(self, name: str, *operands: Any) -> Any:
         return NotImplemented if is_unrelated(name, operands) else operate(name, *operands)
@@ -458,7 +459,7 @@ def at_a_prompt(operands: Iterable[Any], is_numpy: bool = False) -> AbstractCont
     """
     context = tracing.current()
     arrays = [] if context.is_jitted else [a for a in operands if isinstance(a, Array)]
-    if context.is_jitted or not all(a.is_known for a in arrays):
+    if context.is_jitted or context.is_prompt or not all(a.is_known for a in arrays):
         return contextlib.nullcontext()
     nodes = [a._parts[0] for a in arrays if isinstance(a, Tensor)]
     default = tracing.default_float_for((node.dtype for node in nodes), dtypes.FLOAT64)
@@ -509,7 +510,7 @@ def _real_operands(value: Any) -> Sequence[Any]:
     return [value] if isinstance(value, SCALARS) else as_tensor(value).parts
 
 
-def by_parts(function: Callable[..., Any]) -> Callable[..., Any]:
+def by_parts(function: Function) -> Function:
     """Extends to complex numbers a function that is linear in its first argument: a tensor, or a list of tensors."""
 
     @functools.wraps(function)
@@ -525,26 +526,36 @@ def by_parts(function: Callable[..., Any]) -> Callable[..., Any]:
             return function(nesting.map_leaves(of, data), *args, **options)
 
         real, imag = part(0), nesting.leaves(part(1), "")
-        # The result may be a view of `data` in NumPy, so it is taken to be one.
-        return nesting.map_leaves(lambda leaf, path: view(data, as_node(leaf), as_node(imag[path])), real, ("",))
 
-    return extended
+        def joined(leaf: Any, path: nesting.Path) -> Tensor:
+            is_view = isinstance(leaf, Tensor) and leaf._aliases and leaf._aliases.base is not None
+            return view(data if is_view else None, as_node(leaf), as_node(imag[path]))
+
+        return nesting.map_leaves(joined, real, ("",))
+
+    return extended  # type: ignore[return-value]
 
 
-def bilinear(function: Callable[..., Any]) -> Callable[..., Any]:
+def multilinear(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+    """`function(*operands)`, where some may be complex, for a function that is linear in each."""
+    operands = [as_tensor(a) if isinstance(a, list | tuple) else a for a in operands]
+    if not any(map(is_complex, operands)):
+        return function(*operands)
+    terms: list[list[Any]] = [[], []]
+    for chosen in itertools.product(*(enumerate(as_tensor(a).parts) for a in operands)):
+        product, turns = function(*(Tensor(part) for _, part in chosen)), sum(at for at, _ in chosen)
+        terms[turns % 2].append(-product if turns % 4 > 1 else product)
+    return Tensor(*(as_node(functools.reduce(operator.add, some)) for some in terms))
+
+
+def bilinear(function: Function) -> Function:
     """Extends to complex numbers a function that is linear in each of its first two arguments."""
 
     @functools.wraps(function)
     def extended(a: Any, b: Any, *args: Any, **options: Any) -> Any:
-        if not (is_complex(a) or is_complex(b)):
-            return function(a, b, *args, **options)
-        terms: list[list[Any]] = [[], []]
-        for (m, x), (n, y) in itertools.product(*(enumerate(as_tensor(one).parts) for one in (a, b))):
-            product = function(Tensor(x), Tensor(y), *args, **options)
-            terms[(m + n) % 2].append(-product if m and n else product)
-        return Tensor(*(as_node(functools.reduce(operator.add, some)) for some in terms))
+        return multilinear(lambda x, y: function(x, y, *args, **options), [a, b])
 
-    return extended
+    return extended  # type: ignore[return-value]
 
 
 @bilinear

@@ -1,4 +1,4 @@
-"""Operators on whole tensors. Each is a few lines of `te`, so it fuses and differentiates like any other stage."""
+"""Operators on whole tensors, as TVM spells them. Their formulas are those of `adjoin.numpy` and `adjoin.nn`."""
 
 from adjoin.language.functions import (
     abs,
@@ -42,20 +42,16 @@ from adjoin.language.functions import (
     tanh,
     trunc,
 )
-from adjoin.topi import nn
-from adjoin.topi.arithmetic import (
+from adjoin.numpy.arithmetic import (
     add,
     bitwise_and,
-    bitwise_not,
     bitwise_or,
     bitwise_xor,
     divide,
     equal,
     floor_divide,
-    floor_mod,
     greater,
     greater_equal,
-    identity,
     left_shift,
     less,
     less_equal,
@@ -65,30 +61,50 @@ from adjoin.topi.arithmetic import (
     logical_xor,
     maximum,
     minimum,
-    mod,
     multiply,
     not_equal,
     right_shift,
     subtract,
-    where,
 )
-from adjoin.topi.creation import arange, full, full_like, ones_like, zeros_like
-from adjoin.topi.cumulative import cumprod, cumsum
-from adjoin.topi.layout import (
+from adjoin.numpy.elementwise import logaddexp
+from adjoin.topi import nn
+from adjoin.topi.logspace import log_sigmoid, log_softmax, logsumexp, softmax, softplus
+from adjoin.topi.spelling import (
+    all,
+    any,
+    arange,
+    argmax,
+    argmin,
+    bitwise_not,
     broadcast_to,
     concatenate,
+    cumprod,
+    cumsum,
+    einsum,
     expand_dims,
     flip,
+    floor_mod,
+    full,
+    full_like,
+    identity,
+    matmul,
+    max,
+    mean,
+    min,
+    mod,
+    ones_like,
+    prod,
     reshape,
     split,
     squeeze,
     stack,
+    sum,
     take,
+    tensordot,
     transpose,
+    where,
+    zeros_like,
 )
-from adjoin.topi.logspace import log_sigmoid, log_softmax, logaddexp, logsumexp, softmax, softplus
-from adjoin.topi.products import einsum, matmul, tensordot
-from adjoin.topi.reductions import all, any, argmax, argmin, max, mean, min, prod, sum
 
 __all__ = [
     "abs",

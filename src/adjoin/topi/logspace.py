@@ -10,7 +10,7 @@ from adjoin.ir.dtypes import DType
 from adjoin.language import sizes, tracing
 from adjoin.language.scalar import Expr, as_float
 from adjoin.language.tensor import Tensor, as_node, broadcast
-from adjoin.topi import layout, reductions
+from adjoin.numpy import layout, reductions
 
 
 def _softplus(x: Expr) -> Any:
@@ -26,18 +26,6 @@ def softplus(x: Any) -> Any:
 def log_sigmoid(x: Any) -> Any:
     """`log(sigmoid(x))`."""
     return broadcast("log_sigmoid", lambda x: -_softplus(-as_float(x)), [x])
-
-
-def logaddexp(lhs: Any, rhs: Any) -> Any:
-    """`log(exp(lhs) + exp(rhs))`. Where both are minus infinity, so is the result, and the gradient is 0."""
-
-    def formula(a: Expr, b: Expr) -> Any:
-        high, low = te.if_then_else(a > b, a, b), te.if_then_else(a > b, b, a)
-        high, low = as_float(high), as_float(low)
-        total = high + te.log1p(te.exp(te.if_then_else(low == math.inf, 0, low - high)))
-        return te.if_then_else((high == -math.inf) & (low == -math.inf), -math.inf, total)
-
-    return broadcast("logaddexp", formula, [lhs, rhs])
 
 
 def _widened(x: Any) -> tuple[Tensor, DType]:

@@ -9,10 +9,10 @@ from adjoin.ir import graph, index, printer
 from adjoin.ir.expr import Expr, Var
 from adjoin.language import sizes
 from adjoin.language.tensor import Tensor, as_node
-from adjoin.topi.layout import reshape
+from adjoin.numpy.layout import reshape
+from adjoin.numpy.padding import padded
+from adjoin.numpy.products import contract, result_dtypes
 from adjoin.topi.nn import windows
-from adjoin.topi.nn.padding import padded
-from adjoin.topi.products import contract, result_dtypes
 
 
 def conv2d(

@@ -10,7 +10,7 @@ from adjoin.ir import graph, printer
 from adjoin.ir.expr import Var
 from adjoin.language import sizes, stages
 from adjoin.language.tensor import Tensor, as_node, broadcast
-from adjoin.topi.products import contract, result_dtypes
+from adjoin.numpy.products import contract, result_dtypes
 
 
 def relu(x: Any) -> Any:

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
-from adjoin import te
 from adjoin.errors import ShapeError
-from adjoin.ir import graph, index, logic
-from adjoin.ir.expr import Expr
+from adjoin.ir import graph
 from adjoin.language import sizes
-from adjoin.language.scalar import scalar
 from adjoin.language.tensor import Tensor, as_node
+from adjoin.numpy.padding import padded
 
 
 def pad(data: Any, pad_before: Any, pad_after: Any = None, pad_value: Any = 0.0, name: str = "PadInput") -> Tensor:
@@ -30,19 +27,3 @@ def _widths(given: Any, x: graph.Tensor, argument: str) -> sizes.Shape:
     if len(widths) != len(x.shape):
         raise ShapeError(f"{argument}={given!r} does not fit {sizes.describe(x)}. Give a width for each of its axes.")
     return widths
-
-
-def inside(indices: Sequence[Expr], shape: Sequence[Expr]) -> Expr:
-    """The condition that `indices` are within `shape`."""
-    pairs = zip(indices, shape, strict=True)
-    return logic.both(*(bound for i, extent in pairs for bound in (index.le(0, i), index.lt(i, extent))))
-
-
-def padded(x: graph.Tensor, before: Sequence[Expr], after: Sequence[Expr], value: Any, name: str) -> graph.Tensor:
-    fill = scalar(te.const(value, x.dtype)).rounded()
-
-    def element(*i: Expr) -> Expr:
-        source = list(map(index.sub, i, before))
-        return logic.select(inside(source, x.shape), x(*source), fill)
-
-    return graph.tabulate(name, map(index.add, before, x.shape, after), element)

@@ -12,8 +12,8 @@ from adjoin.language import stages
 from adjoin.language.reduction import Axis
 from adjoin.language.scalar import Expr, as_float, of_index
 from adjoin.language.tensor import Tensor, as_node
+from adjoin.numpy.padding import inside
 from adjoin.topi.nn import windows
-from adjoin.topi.nn.padding import inside
 
 
 def pool2d(

@@ -1,26 +1,23 @@
-"""Sums of products. `contract` makes each stage: one sum of a product of plain reads."""
+"""Einstein's summation."""
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
-import operator
 import re
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from adjoin import te
 from adjoin.errors import ArgumentError, ShapeError
-from adjoin.ir import build, dtypes, estimate, graph, index, printer
+from adjoin.ir import dtypes, estimate, graph, index, printer
 from adjoin.ir import expr as ir
 from adjoin.ir.dtypes import DType
-from adjoin.language import sizes, stages
-from adjoin.language.reduction import Axis
-from adjoin.language.scalar import Expr, is_integer
-from adjoin.language.tensor import Tensor, as_node
+from adjoin.language import sizes
+from adjoin.language.tensor import Tensor, as_tensor, multilinear, view
+from adjoin.numpy.operands import node
+from adjoin.numpy.products import contract, result_dtypes
 
 # A letter that the user wrote, or a negative number for an axis under "...", counted from the last.
 Label = Hashable
@@ -36,26 +33,6 @@ class _Factor:
     @property
     def labels(self) -> list[Label]:
         return [label for label in dict.fromkeys(self.axes) if label is not None]
-
-
-def result_dtypes(operands: Sequence[graph.Tensor], out_dtype: Any = None) -> tuple[DType, DType]:
-    """The dtype to add up in, which narrows neither the operands nor the result, and the result's."""
-    common = functools.reduce(dtypes.promote, (operand.dtype for operand in operands))
-    common = dtypes.INT64 if common is dtypes.BOOL else common
-    result = common if out_dtype is None else dtypes.parse(out_dtype)
-    return dtypes.promote(common, result).arithmetic, result
-
-
-def contract(
-    name: str, axes: Sequence[ir.Var], reads: Sequence[ir.Expr], summed: Sequence[ir.Var], working: DType, result: DType
-) -> graph.Tensor:
-    """The tensor over `axes` that sums the product of `reads` in the dtype `working`, and is rounded to `result`."""
-    # A stage rounds to half precision by itself, so the usual case needs no second stage.
-    element = result if result.arithmetic is working else working
-    value = functools.reduce(operator.mul, (Expr(build.cast(read, working), element) for read in reads))
-    if summed:
-        value = te.sum(value, axis=[Axis(var, is_reduction=True) for var in summed], dtype=element)
-    return stages.converted(stages.define(name, tuple(axes), [value]).outputs[0], result)
 
 
 def _product(
@@ -79,54 +56,20 @@ def _labelled(tensor: graph.Tensor, labels: Sequence[Label], extents: Mapping[La
     return _Factor(tensor, tuple(label if sizes.agree(own, extents[label]) else None for label, own in pairs))
 
 
-def matmul(a: Any, b: Any, transp_a: bool = False, transp_b: bool = False) -> Tensor:
-    """`a @ b`, with NumPy's rules for vectors and batch axes. A flag first swaps its operand's last two axes."""
-    return Tensor(stages.matmul(as_node(a), as_node(b), transp_a, transp_b))
-
-
-def tensordot(a: Any, b: Any, axes: Any = 2) -> Tensor:
-    """The sum of products over paired axes; the result has the other axes of `a`, then those of `b`.
-
-    `axes` is a count, which pairs the last axes of `a` with the first of `b`, or `(axes of a, axes of b)`.
-    """
-    x, y = as_node(a), as_node(b)
-    pairs = _paired_axes(x, y, axes)
-    for mine, theirs in pairs:
-        if not sizes.agree(x.shape[mine], y.shape[theirs]):
-            raise ShapeError(
-                f"tensordot pairs axis {mine} of {sizes.describe(x)} with axis {theirs} of {sizes.describe(y)}, "
-                "but their sizes differ. Give axes of equal sizes, in matching order."
-            )
-    left, right = list(graph.axes_for(x.shape)), list(graph.axes_for(y.shape))
-    for mine, theirs in pairs:
-        left[mine] = right[theirs] = ir.Var(f"k{mine}", x.shape[mine])
-    summed = [left[mine] for mine, _ in sorted(pairs)]
-    kept = [var for var in left + right if var not in summed]
-    return Tensor(contract("tensordot", kept, [x(*left), y(*right)], summed, *result_dtypes([x, y])))
-
-
-def _paired_axes(x: graph.Tensor, y: graph.Tensor, axes: Any) -> list[tuple[int, int]]:
-    most = min(len(x.shape), len(y.shape))
-    if is_integer(axes) and 0 <= axes <= most:
-        return [(len(x.shape) - int(axes) + at, at) for at in range(axes)]
-    if isinstance(axes, tuple | list) and len(axes) == 2 and all(side is not None for side in axes):
-        mine, theirs = (sizes.axes(side, len(t.shape), sizes.describe(t)) for side, t in zip(axes, (x, y), strict=True))
-        if len(mine) == len(theirs):
-            return list(zip(mine, theirs, strict=True))
-    raise ArgumentError(
-        f"tensordot of {sizes.describe(x)} and {sizes.describe(y)} has axes={axes!r:.80}. "
-        f"Give a count from 0 to {most}, or two lists of axes of one length."
-    )
-
-
-def einsum(subscripts: str, *operand: Any) -> Tensor:
+def einsum(subscripts: str, *operands: Any, optimize: Any = True) -> Tensor:
     """NumPy's Einstein summation, as in `einsum("bij,bjk->bik", a, b)`.
 
-    Operands are multiplied two at a time, in an order chosen to keep the products small. Half precision is rounded
-    only at the end.
+    Operands are multiplied two at a time, in an order chosen to keep the products small, whatever `optimize` is.
+    Half precision is rounded only at the end.
     """
     text = _checked(subscripts)
-    tensors = [as_node(one) for one in operand]
+    made: Tensor = multilinear(lambda *parts: _summed(text, list(map(node, parts))), operands)
+    given, arrow, wanted = text.partition("->")
+    is_view = len(operands) == 1 and (set(given) <= set(wanted) if arrow else made.ndim == as_tensor(operands[0]).ndim)
+    return view(operands[0], *made.parts) if is_view else made
+
+
+def _summed(text: str, tensors: Sequence[graph.Tensor]) -> Tensor:
     inputs, output = _parse(text, tensors)
     extents = _extents(text, tensors, inputs)
     factors = [_labelled(tensor, labels, extents) for tensor, labels in zip(tensors, inputs, strict=True)]

@@ -1,0 +1,25 @@
+"""Linear algebra, as in `numpy.linalg`."""
+
+from adjoin.numpy import calls
+from adjoin.numpy.layout import matrix_transpose
+from adjoin.numpy.linalg.norms import matrix_norm, norm, vector_norm
+from adjoin.numpy.linalg.products import cross, diagonal, matrix_power, multi_dot, outer, trace
+from adjoin.numpy.products import matmul, tensordot, vecdot
+
+__all__ = [
+    "cross",
+    "diagonal",
+    "matmul",
+    "matrix_norm",
+    "matrix_power",
+    "matrix_transpose",
+    "multi_dot",
+    "norm",
+    "outer",
+    "tensordot",
+    "trace",
+    "vecdot",
+    "vector_norm",
+]
+
+calls.publish(globals())
