@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from adjoin.language.scalar import SCALARS, Expr, apply, scalar
-from adjoin.language.tensor import Tensor, as_node, broadcast, operate
+from adjoin.language.tensor import as_tensor, broadcast, is_complex, operate
 
 
 def _unary(operation: str, name: str = "") -> Callable[[Any], Any]:
@@ -62,29 +62,33 @@ def clip(x: Any, a_min: Any, a_max: Any) -> Any:
 
 def cast(x: Any, dtype: Any) -> Any:
     """`x` in another dtype. From a float to an integer it truncates and saturates, and NaN gives 0."""
-    return (scalar(x) if isinstance(x, SCALARS) else Tensor(as_node(x))).astype(dtype)
+    return (scalar(x) if isinstance(x, SCALARS) else as_tensor(x)).astype(dtype)
+
+
+def _real_or_complex(name: str, of_real: Callable[[Expr], Expr], x: Any) -> Any:
+    return operate(name, x) if is_complex(x) else broadcast(name, of_real, [x])
 
 
 def sign(x: Any) -> Any:
-    """-1, 0 or 1, and NaN for NaN. Its gradient is 0."""
+    """-1, 0 or 1, and NaN for NaN. Its gradient is 0. Of a complex number, `x / abs(x)` or 0."""
 
     def of(x: Expr) -> Expr:
         negative = x if x.element.kind in ("bool", "uint") else apply("select", x < 0, -1, apply("trunc", x))
         return x if x.element.kind == "bool" else apply("select", x > 0, 1, negative)
 
-    return broadcast("sign", of, [x])
+    return _real_or_complex("sign", of, x)
 
 
 def isnan(x: Any) -> Any:
     """Whether `x` is NaN."""
-    return broadcast("isnan", lambda x: x != x, [x])
+    return _real_or_complex("isnan", lambda x: x != x, x)
 
 
 def isinf(x: Any) -> Any:
     """Whether `x` is an infinity."""
-    return broadcast("isinf", lambda x: apply("abs", x) == math.inf, [x])
+    return _real_or_complex("isinf", lambda x: apply("abs", x) == math.inf, x)
 
 
 def isfinite(x: Any) -> Any:
     """Whether `x` is neither NaN nor an infinity."""
-    return broadcast("isfinite", lambda x: apply("abs", x) < math.inf, [x])
+    return _real_or_complex("isfinite", lambda x: apply("abs", x) < math.inf, x)

@@ -16,7 +16,6 @@ import numpy as np
 from adjoin.errors import BoundsError, DTypeError, ShapeError, TraceError
 from adjoin.ir import build, dtypes, graph, printer, walks
 from adjoin.language import complexes, indexing, nesting, overwrites, sizes, stages, tracing, updates, values
-from adjoin.language.complexes import Pair
 from adjoin.language.methods import Array, namespace
 from adjoin.language.operators import Operators, is_unrelated
 from adjoin.language.overwrites import Aliases, Parts
@@ -28,7 +27,6 @@ from adjoin.language.scalar import (
     axes_in,
     check_integer,
     combine,
-    common_dtype,
     is_integer,
     scalar,
 )
@@ -483,31 +481,19 @@ def broadcast(name: str, function: Callable[..., Expr], operands: Sequence[Any])
 
 def operate(name: str, *operands: Any) -> Any:
     """An operation of `scalar.apply`, or its formula in `complexes` if any operand is complex."""
-    if any(map(is_complex, operands)):
-        return broadcast_pairs(name, complexes.formula(name), operands)
-    return broadcast(name, functools.partial(apply, name), operands)
-
-
-def broadcast_pairs(name: str, formula: Callable[..., Pair], operands: Sequence[Any]) -> Tensor:
-    """`formula` of the elements, each as a pair. There is one stage for each part of the result."""
-    split = [_real_operands(operand) for operand in operands]
-    flat = [part if isinstance(part, graph.Tensor) else scalar(part) for parts in split for part in parts]
-    shape = sizes.broadcast([part for part in flat if isinstance(part, graph.Tensor)])
-    axes = graph.axes_for(shape)
-    items = [a if isinstance(a, Expr) else Expr(a(*sizes.broadcast_indices(a.shape, axes, shape))) for a in flat]
+    if not any(map(is_complex, operands)):
+        return broadcast(name, functools.partial(apply, name), operands)
     with at_a_prompt(operands):
-        # All meet in one float dtype first, so that both parts have it. A condition is not a number.
-        numbers = items[len(split[0]) :] if name == "select" else items
-        dtype = common_dtype([*numbers, scalar(0.0)])[0].arithmetic
-        cast = iter([*items[: len(items) - len(numbers)], *(item.astype(dtype) for item in numbers)])
-        result = formula(*(Pair(*itertools.islice(cast, len(parts))) for parts in split))
-        return Tensor(*(stages.define(name, axes, [scalar(part)]).outputs[0] for part in result if part is not None))
+        parts: Any = complexes.elementwise(name, [*map(_real_operands, operands)])
+        if isinstance(parts[0], Expr):
+            return complexes.Number(*parts) if len(parts) == 2 else parts[0]
+        return Tensor(*parts)
 
 
-def _real_operands(value: Any) -> Sequence[Any]:
+def _real_operands(value: Any) -> Sequence[complexes.Part]:
     if isinstance(value, complex | np.complexfloating):
-        return value.real, value.imag
-    return [value] if isinstance(value, SCALARS) else as_tensor(value).parts
+        return scalar(value.real), scalar(value.imag)
+    return [scalar(value)] if isinstance(value, SCALARS) else as_tensor(value).parts
 
 
 def by_parts(function: Function) -> Function:
