@@ -154,7 +154,7 @@ class Contraction:
             at = dict(zip(self.output, indices, strict=True)) | axes | {"C": sizes.get("c")}
             left, right = (x(*(d.index(at) for d in dims)) for x, dims in zip(sources, self.operands, strict=True))
             where = self.condition and self.holds(*(at[letter] for letter in self.compared), lengths)
-            return te.sum(left * right, axis=list(axes.values()), where=where)
+            return te.sum(left * right, axis=list(axes.values()), where=where, dtype=(left * right).dtype)
 
         y = total = te.compute(head.shape, element)
         if self.biased:

@@ -36,13 +36,13 @@ def built(name, target):
     return adjoin.build(s, args, target, name=name), adjoin.lower(s, args, target)
 
 
-@pytest.mark.parametrize("target", ["cpu", "cuda"])
 def source(function):
     """The terms of an index are in the order in which they were made, so none may be left from an earlier plan."""
     gc.collect()
     return function.source()
 
 
+@pytest.mark.parametrize("target", ["cpu", "cuda"])
 def test_names_change_neither_the_code_nor_its_entry_in_the_cache(name, target):
     with emulated():
         plain, plain_loops = built("plain", target)

@@ -53,7 +53,7 @@ def test_pool2d_in_each_dtype(dtype, run, rng):
     largest, mean = run(lambda x: [topi.nn.pool2d(x, 3, padding=1, pool_type=kind) for kind in ("max", "avg")], x)
     window = (3, 3), (3, 3), (1, 1), (1, 1, 1, 1)
     assert_same(largest, pool_oracle(wide(x), *window, "max", False, True)[0], dtype)
-    assert_same(mean, pool_oracle(wide(x), *window, "avg", False, True)[0], dtype if dtype in FLOATS else "float32")
+    assert_same(mean, pool_oracle(wide(x), *window, "avg", False, True)[0], dtype if dtype in FLOATS else "float64")
 
 
 def test_max_pooling_keeps_nan_and_gives_padding_no_gradient(run):

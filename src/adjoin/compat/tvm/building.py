@@ -67,6 +67,10 @@ class IRModule:
                 return replace(function, name=name)
         raise ArgumentError(f"an IRModule got {list(functions)}. Give one function from te.create_prim_func.")
 
+    @staticmethod
+    def from_expr(expr: PrimFunc) -> PrimFunc:
+        return expr
+
 
 def create_prim_func(ops: Any, index_dtype_override: Any = None) -> PrimFunc:
     parameters = tuple(map(Parameter.of, listed(ops)))

@@ -82,6 +82,10 @@ class Device(Partial):
     def exist(self) -> bool:
         return self.device_id == 0 and (self.kind == "cpu" or (self.kind == "cuda" and has_gpu()))
 
+    @property
+    def device_type(self) -> int:
+        return _DEVICE_TYPES[existing(self).kind]
+
     def sync(self) -> None:
         """There is nothing to wait for: a call has finished when it returns."""
 

@@ -92,6 +92,10 @@ class Module(Partial):
     __getitem__ = get_function
 
     @property
+    def entry_func(self) -> Module:
+        return self
+
+    @property
     def imported_modules(self) -> list[Module]:
         """TVM keeps a device's code in a module of its own. Here one module has it all."""
         return [self]
