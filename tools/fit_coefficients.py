@@ -5,6 +5,7 @@ Each polynomial is the best of its length, found by Remez's exchange on a grid, 
 
 from __future__ import annotations
 
+import functools
 import itertools
 import struct
 import textwrap
@@ -83,6 +84,45 @@ def erfc_fit(dtype: str, terms: int, limit: float) -> Fit:
     return Fit("ERFC", formula, {dtype: terms}, (low, high), target=erfc_exponent, weight=lambda t: 1)
 
 
+# Where each piece of erfinv after the first starts, in w, and the centre of its polynomial. Only ndtri needs the last.
+ERFINV_PIECES = {"TAIL": (6.25, 0.5), "FAR": (37, 0.3125)}
+ERFINV_TAIL_START = ERFINV_PIECES["TAIL"][0]
+
+
+def erfinv_ratio(w: Real) -> Real:
+    """`erfinv(x) / x`, where `1 - x² = exp(-w)`. It is solved through erfc, since x may be 1 to hundreds of digits."""
+    x = mp.sqrt(-mp.expm1(-w))
+    y = mp.sqrt(w)
+    for _ in range(7):  # Newton's method, on the logarithm
+        rest = mp.erfc(y)
+        y += (mp.log(rest * (1 + x)) + w) * rest * mp.exp(y * y) * mp.sqrt(mp.pi) / 2
+    return y / x
+
+
+def relative(name: str, formula: str, terms: dict[str, int], interval: Any, target: Callable[[Real], Real]) -> Fit:
+    target = functools.cache(target)
+    return Fit(name, formula, terms, interval, target, weight=lambda t: 1 / target(t))
+
+
+def erfinv_fit(piece: str, terms: dict[str, int], end: float) -> Fit:
+    start, centre = ERFINV_PIECES[piece]
+    return relative(
+        f"ERFINV_{piece}",
+        f"erfinv(x) = x·√w·P(w^-¼ - centre) for {start} <= w <= {end}",
+        terms,
+        [mp.mpf(w) ** -0.25 - centre for w in (end, start)],
+        lambda t: erfinv_ratio((t + centre) ** -4) * (t + centre) ** 2,
+    )
+
+
+DIGAMMA_ROOT = mp.findroot(mp.digamma, 1.5)
+
+
+def digamma_rest(t: Real) -> Real:
+    x = 1 / (t + 0.5)
+    return (mp.digamma(x) - mp.log(x / DIGAMMA_ROOT)) * x / (x - DIGAMMA_ROOT)
+
+
 # A rounded quotient picks the multiple to take off, so a reduced argument can pass its ideal limit a little.
 HALF_LN2 = 1.0002 * mp.ln2 / 2
 QUARTER_PI = 1.015 * mp.pi / 4
@@ -152,6 +192,37 @@ FITS = [
     ),
     erfc_fit("FLOAT32", 12, limit=10.1),
     erfc_fit("FLOAT64", 29, limit=27.3),
+    relative(
+        "ERFINV",
+        "erfinv(x) = x·P(w - start / 2) with w = -log(1 - x²), until the tail starts",
+        {"FLOAT32": 10, "FLOAT64": 24},
+        (-ERFINV_TAIL_START / 2, ERFINV_TAIL_START / 2),
+        lambda t: erfinv_ratio(t + ERFINV_TAIL_START / 2),
+    ),
+    erfinv_fit("TAIL", {"FLOAT32": 10, "FLOAT64": 28}, end=ERFINV_PIECES["FAR"][0]),
+    erfinv_fit("FAR", {"FLOAT32": 6, "FLOAT64": 17}, end=745),
+    relative(
+        "GAMMALN",
+        "gammaln(2 + d) = d·(1 + d)·P(d) for |d| <= 1",
+        {"FLOAT32": 13, "FLOAT64": 28},
+        (-1, 1),
+        lambda d: mp.loggamma(2 + d) / (d * (1 + d)),
+    ),
+    Fit(
+        "STIRLING",
+        "gammaln(x) = (x - ½)·(log x - 1) + (log 2π - 1) / 2 + P(1 / x²) / x for x >= 3",
+        {"FLOAT32": 3, "FLOAT64": 10},
+        (0, mp.mpf(1) / 9),
+        target=lambda z: (mp.loggamma(x := z**-0.5) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2) * x,
+        weight=lambda z: mp.sqrt(z),
+    ),
+    relative(
+        "DIGAMMA",
+        "digamma(x) = log(x / root) + (x - root) / x·P(1 / x - ½) for x >= 1",
+        {"FLOAT32": 9, "FLOAT64": 23},
+        (-0.5, 0.5),
+        digamma_rest,
+    ),
 ]
 
 
@@ -200,9 +271,10 @@ def table_source(fits: list[Fit]) -> str:
 
 
 def constants_source() -> str:
-    named = {"PI": mp.pi, "LN2": mp.ln2, "LN10": mp.ln10}
+    named = {"PI": mp.pi, "LN2": mp.ln2, "LN10": mp.ln10, "DIGAMMA_ROOT": DIGAMMA_ROOT}
     lines = [f'{name} = Fraction("{mp.nstr(value, 60)}")' for name, value in named.items()]
     lines += [f"ERF_CUBICS = {ERF_CUBICS}", f"ERFC_CENTRE = {ERFC_CENTRE}"]
+    lines += [f"ERFINV_{name}_START, ERFINV_{name}_CENTRE = {a}, {b}" for name, (a, b) in ERFINV_PIECES.items()]
     with mp.workprec(TWO_OVER_PI_BITS + 64):
         digits = f"{int(mp.ldexp(2 / mp.pi, TWO_OVER_PI_BITS)):x}"
     lines += ["", "# The hexadecimal digits of 2 / π after the point.", "TWO_OVER_PI = ("]

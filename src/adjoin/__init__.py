@@ -1,6 +1,6 @@
 """Adjoin: write the mathematics once, and get fused native code for it and its gradient."""
 
-from adjoin import compat, nn, numpy, ops, special, te, topi
+from adjoin import compat, nn, numpy, ops, random, special, te, topi
 from adjoin.calling.functions import build, compile, lower
 from adjoin.calling.jit import jit
 from adjoin.errors import Error
@@ -20,6 +20,7 @@ __all__ = [
     "nn",
     "numpy",
     "ops",
+    "random",
     "scan",
     "special",
     "te",

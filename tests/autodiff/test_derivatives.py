@@ -12,6 +12,7 @@ from tests.support.gradients import BINARY, DOMAINS, apart
 
 def test_every_operation_on_floats_has_a_rule():
     others = {*operations.COMPARISONS, "and", "or", "not", "select", "quotient", "bitand", "bitor", "bitxor"}
+    others |= {"threefry_high", "threefry_low"}
     assert {*operations.EXACT, *operations.FUNCTIONS} - others - {"shl", "shr"} == set(PARTIALS)
 
 

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from adjoin.ir.special import BERNOULLI
 from adjoin.language.scalar import Expr, apply
 
 Partial = Callable[..., Any]
@@ -83,11 +84,32 @@ def _over_squares(top: Expr, a: Expr, b: Any) -> Expr:
     return over(top * scale * scale, (a * scale) ** 2 + (b * scale) ** 2)
 
 
+def _density(x: Expr) -> Expr:
+    return apply("exp", -0.5 * x * x) * (1 / math.sqrt(2 * math.pi))  # type: ignore[no-any-return]
+
+
+def _trigamma(x: Expr) -> Expr:
+    """`Σ 1 / (x + k)²`: some terms, and Euler and Maclaurin's series for the rest.
+
+    Nothing in it is fitted, so its own derivatives are as good as it is. Below 0 it is reflected.
+    """
+    count, terms = (12, 8) if x.element.bits == 64 else (6, 4)
+    y = _where(x < 0, 1 - x, x)
+    r, series = 1 / (y + count), BERNOULLI[terms - 1]
+    for number in reversed(BERNOULLI[: terms - 1]):
+        series = apply("fma", series, r * r, number)
+    total = r + r * r * (0.5 + r * series)
+    for k in reversed(range(count)):
+        total = total + (1 / (y + k)) ** 2
+    return _where(x < 0, (math.pi / apply("sin", math.pi * (x - apply("round", x)))) ** 2 - total, total)
+
+
 PARTIALS: dict[str, tuple[Partial, ...]] = {
     "add": (lambda g, y, a, b: g, lambda g, y, a, b: g),
     "sub": (lambda g, y, a, b: g, lambda g, y, a, b: -g),
     "neg": (lambda g, y, x: -g,),
     "mul": (lambda g, y, a, b: times(g, b), lambda g, y, a, b: times(g, a)),
+    "fma": (lambda g, y, a, b, c: times(g, b), lambda g, y, a, b, c: times(g, a), lambda g, y, a, b, c: g),
     "div": (lambda g, y, a, b: _of_quotient(g, b), lambda g, y, a, b: -_of_quotient(g, b, lambda q: times(q, y))),
     "adjoint_mul": (lambda g, y, a, b: times(g, b), lambda g, y, a, b: _times_adjoint(g, a)),
     "adjoint_div": (
@@ -123,6 +145,11 @@ PARTIALS: dict[str, tuple[Partial, ...]] = {
     "tanh": (lambda g, y, x: times(g, 1 - y * y),),
     "erf": (lambda g, y, x: times(g, _bell(x)),),
     "erfc": (lambda g, y, x: -times(g, _bell(x)),),
+    "erfinv": (lambda g, y, x: over(g, _bell(y)),),
+    "ndtr": (lambda g, y, x: times(g, _density(x)),),
+    "ndtri": (lambda g, y, x: over(g, _density(y)),),
+    "gammaln": (lambda g, y, x: times(g, apply("digamma", x)),),
+    "digamma": (lambda g, y, x: times(g, _trigamma(x)),),
     "sin": (lambda g, y, x: times(g, apply("cos", x)),),
     "cos": (lambda g, y, x: -times(g, apply("sin", x)),),
     "tan": (lambda g, y, x: times(g, 1 + y * y),),

@@ -14,6 +14,7 @@ NOMINAL_SIZE = 1000
 CHEAP = 8  # instructions that cost less to repeat than to store and read back
 _COSTS = {
     **dict.fromkeys(operations.FUNCTIONS, 20),
+    **dict.fromkeys(("threefry_high", "threefry_low"), 20),  # each word of the hash comes with the other
     **dict.fromkeys(("div", "adjoint_div", "sqrt", "rsqrt"), 6),
     **dict.fromkeys(("floordiv", "mod", "fmod", "pow"), 40),
     **dict.fromkeys(("adjoint_mul", "min", "max"), 2),

@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
+from adjoin.ir import special, threefry
 from adjoin.ir.dtypes import BOOL, FLOAT32, DType
 
 Meaning = Callable[..., Any]
@@ -32,6 +34,37 @@ def _sigmoid(x: Any) -> Any:
     return np.where(x < 0, small, 1) / (1 + small)
 
 
+def _two_sum(a: Any, b: Any) -> tuple[Any, Any]:
+    """The rounded sum, and what the rounding lost."""
+    total = a + b
+    return total, (a - (total - (total - a))) + (b - (total - a))
+
+
+def _odd_sum(a: Any, b: Any) -> Any:
+    """A float64 sum whose last bit is set if it is inexact, so that a later rounding sees no false tie."""
+    total, lost = _two_sum(a, b)
+    is_wrong = (abs(lost) > 0) & (np.asarray(total).view(np.int64) & 1 == 0)
+    return np.where(is_wrong, np.nextafter(total, np.copysign(np.inf, lost)), total)
+
+
+def _fma(a: Any, b: Any, c: Any) -> Any:
+    if a.dtype == np.float32:
+        return _odd_sum(a.astype(np.float64) * b, c.astype(np.float64))
+    a, b, c = np.broadcast_arrays(a, b, c)
+    # Halves of 26 bits multiply exactly.
+    (a1, a2), (b1, b2) = ((high := x * (2**27 + 1) - (x * (2**27 + 1) - x), x - high) for x in (a, b))
+    product = a * b
+    total, lost = _two_sum(product, c)
+    rest = _odd_sum(lost, ((a1 * b1 - product) + a1 * b2 + a2 * b1) + a2 * b2)
+    are_finite = np.isfinite(a) & np.isfinite(b)
+    is_plain = ~(are_finite & np.isfinite(c)) | (a == 0) | (b == 0)
+    result = np.where(is_plain, np.where(are_finite & ~np.isfinite(c), c, product + c), total + rest)
+    for at in map(tuple, np.argwhere(~is_plain & ~(np.isfinite(result) & (abs(product) > 2.0**-900)))):
+        exact = Fraction(a[at]) * Fraction(b[at]) + Fraction(c[at])
+        result[at] = exact if abs(exact) < 2**1024 - 2**970 else math.inf if exact > 0 else -math.inf
+    return result
+
+
 COMPARISONS: dict[str, Meaning] = {
     "lt": np.less,
     "le": np.less_equal,
@@ -47,6 +80,7 @@ EXACT: dict[str, Meaning] = {
     "sub": np.subtract,
     "mul": np.multiply,
     "div": np.divide,  # floats
+    "fma": _fma,  # a·b + c of floats, rounded once
     "neg": np.negative,
     "abs": np.abs,
     "min": lambda a, b: np.where((a < b) | (a != a), a, b),
@@ -67,6 +101,9 @@ EXACT: dict[str, Meaning] = {
     "bitxor": np.bitwise_xor,
     "shl": np.left_shift,  # a count that is negative or past the width shifts every bit out
     "shr": np.right_shift,
+    # The two words of the hash of a key and a counter, which have two uint32 each.
+    "threefry_high": lambda *words: threefry.hashed(*words)[0],
+    "threefry_low": lambda *words: threefry.hashed(*words)[1],
     "not": np.logical_not,
     # These three need their later operands only where the first one calls for them.
     "and": np.logical_and,
@@ -82,6 +119,7 @@ FUNCTIONS: dict[str, Meaning] = {
     "pow": _power,  # integers too
     "erf": _in_double(np.vectorize(math.erf, otypes=[np.float64])),
     "erfc": _in_double(np.vectorize(math.erfc, otypes=[np.float64])),
+    **{name: _in_double(getattr(special, name)) for name in ("erfinv", "ndtr", "ndtri", "gammaln", "digamma")},
     "sigmoid": _in_double(_sigmoid),
     "rsqrt": _in_double(lambda x: 1 / np.sqrt(x)),
     **{

@@ -304,7 +304,7 @@ def _apply(name: str, values: Sequence[Expr]) -> Expr:
 
 # A formula that a Python loop keeps growing is refused as it grows. A prime, so that no loop falls into step with it.
 _COUNTED_EVERY, _applied = 4093, itertools.count(1)
-_REAL = {"div", "sqrt", "copysign", *operations.FUNCTIONS} - {"pow"}
+_REAL = {"div", "fma", "sqrt", "copysign", *operations.FUNCTIONS} - {"pow"}
 _BITWISE = {"bitand", "bitor", "bitxor", "shl", "shr", "invert"}
 
 

@@ -95,6 +95,11 @@ def log(x: Value) -> Value:
     return _logarithm(x, _natural)
 
 
+def normal_log(x: Value) -> Value:
+    """For positive normal numbers alone."""
+    return _natural(_factor_normal(x))
+
+
 def log2(x: Value) -> Value:
     return _logarithm(x, lambda parts: fma(_reduced_log1p(parts.f), 1 / LN2, parts.n))
 

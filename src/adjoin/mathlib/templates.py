@@ -7,10 +7,11 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from adjoin.ir import threefry
 from adjoin.ir.dtypes import DType
 from adjoin.ir.expr import Expr, Var
 from adjoin.machine import Machine
-from adjoin.mathlib import arithmetic, casts, error_function, exponentials, logarithms, powers, trigonometry
+from adjoin.mathlib import arithmetic, casts, error_function, exponentials, gamma, logarithms, powers, trigonometry
 from adjoin.mathlib.formula import Value
 
 Formula = Callable[..., Value]
@@ -56,6 +57,11 @@ _FLOAT: dict[str, Formula] = {
     "atan2": trigonometry.atan2,
     "erf": error_function.erf,
     "erfc": error_function.erfc,
+    "erfinv": error_function.erfinv,
+    "ndtr": error_function.ndtr,
+    "ndtri": error_function.ndtri,
+    "gammaln": gamma.gammaln,
+    "digamma": gamma.digamma,
     "pow": powers.power,
     "rsqrt": powers.rsqrt,
     "hypot": powers.hypot,
@@ -69,6 +75,8 @@ _INTEGER: dict[str, Formula] = {
     "shl": arithmetic.shift_left,
     "shr": arithmetic.shift_right,
     "pow": arithmetic.integer_power,
+    "threefry_high": lambda a, b, c, d: threefry.hashed(a, b, c, d)[0],
+    "threefry_low": lambda a, b, c, d: threefry.hashed(a, b, c, d)[1],
     **dict.fromkeys(("floor", "ceil", "trunc", "round"), lambda x: x),
 }
 

@@ -1,0 +1,9 @@
+"""Random numbers as functions of a key, with the stream of JAX's `PRNGKey`."""
+
+from adjoin.random.distributions import bernoulli, bits, categorical, exponential, gumbel, normal, randint, uniform
+from adjoin.random.keys import fold_in, key, split
+
+__all__ = [
+    "bernoulli", "bits", "categorical", "exponential", "fold_in", "gumbel", "key", "normal", "randint", "split",
+    "uniform",
+]  # fmt: skip

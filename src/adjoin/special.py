@@ -1,3 +1,0 @@
-"""Special functions."""
-
-__all__: list[str] = []

@@ -1,0 +1,1 @@
+"""`adjoin.random`, `adjoin.special` and `adjoin.nn`."""
