@@ -263,7 +263,7 @@ def imported_inside():
     ],
 )
 def test_a_random_draw_is_refused(draw):
-    with pytest.raises(TraceError, match=r"draws random numbers.*pass them as an array"):
+    with pytest.raises(TraceError, match=r"draws random numbers.*Use adjoin.random"):
         adjoin.jit(lambda x: x + draw())(X)
 
 

@@ -131,7 +131,7 @@ def test_gradients_reach_the_limits_and_the_scale(run):
 
 
 def dropped(x, key):
-    return topi.where(random.bernoulli(key, 0.9, x.shape), x / 0.9, 0)
+    return adjoin.nn.dropout(x, 0.1, key=key)
 
 
 def test_dropout_and_its_gradient_are_one_loop_that_stores_no_mask():
@@ -150,7 +150,7 @@ def test_a_mask_in_a_step_has_no_history(is_carried):
             def step(carry, row):
                 (h, key), (x, own) = carry, row
                 key, own = random.split(key) if is_carried else (key, own)
-                return (topi.tanh(drop(h, own) * w + x), key), None
+                return (topi.tanh(drop(h * w, own) + x), key), None
 
             last = adjoin.scan(step, (xs[0], key), (xs, random.split(key, len(xs))))[0][0]
             return te.gradient(topi.sum(last), [w])[0]

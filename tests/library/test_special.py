@@ -44,7 +44,18 @@ EXACT = {
     "i0e": (lambda x: mp.besseli(0, x) * mp.exp(-abs(x)), (-1e30, 1e30), 8),
     "i1e": (lambda x: mp.besseli(1, x) * mp.exp(-abs(x)), (-1e30, 1e30), 8),
 }
-ALIASES = {"psi": special.digamma, "erf": te.erf, "erfc": te.erfc, "expit": te.sigmoid}
+ALIASES = {"psi": special.digamma.__wrapped__, "erf": te.erf, "erfc": te.erfc, "expit": te.sigmoid}
+WEIGHTS = np.array([2, 0, -0.1, 1, 0.5])
+SUMS = {
+    "softmax": lambda m, x: [m.softmax(x), m.softmax(x, 0)],
+    "log_softmax": lambda m, x: [m.log_softmax(x), m.log_softmax(x, axis=1)],
+    "logsumexp": lambda m, x: [
+        m.logsumexp(x),
+        m.logsumexp(x, 0, keepdims=True),
+        m.logsumexp(x, 1, WEIGHTS),
+        *m.logsumexp(x, 1, WEIGHTS, return_sign=True),
+    ],
+}
 INSIDE = {"erfinv": [-0.9995, -0.4, 0, 0.8], "ndtri": [1e-20, 1e-5, 0.3, 0.5, 0.9], "logit": [1e-5, 0.25, 0.5, 0.9]}
 INSIDE |= dict.fromkeys(["gammaln", "digamma"], (-7.3, -0.4, 0.01, 1, 2.5, 40, 1e6))
 INSIDE |= dict.fromkeys(["ndtr", "log_ndtr"], (-300, -11, -4, 0, 0.7, 6))
@@ -52,8 +63,8 @@ INSIDE |= dict.fromkeys(["i0e", "i1e"], (-30, -0.5, 0.001, 3, 21, 1e4))
 
 
 def test_every_name_has_a_row():
-    assert {*EXACT, *ALIASES, "xlogy"} == set(special.__all__)
-    assert all(getattr(special, name) is function for name, function in ALIASES.items())
+    assert {*EXACT, *ALIASES, *SUMS, "xlogy"} == set(special.__all__)
+    assert all(getattr(special, name).__wrapped__ is function for name, function in ALIASES.items())
 
 
 def worst_error(name, dtype, count, target="cpu"):
@@ -88,6 +99,8 @@ def test_edges_and_negative_arguments_are_those_of_scipy(name, dtype, run, rng):
     want = getattr(scipy.special, name)(x.astype(float))
     if name == "gammaln":  # SciPy overflows at subnormals, and gives minus infinity for that
         want = np.where(abs(x) < 1e-300, -np.log(abs(x.astype(float))), np.where(x == -np.inf, np.inf, want))
+    if name == "digamma":  # SciPy loses the distance from -1
+        want[x == -1 + 2.0**-53] = -(2.0**53)
     got, tolerance = run(getattr(special, name), x), 2e-6 if dtype == "float32" else 3e-13
     # Below 0, these two have zeros at which only the absolute error is small.
     floor = tolerance if name in ("gammaln", "digamma") else np.finfo(dtype).tiny
@@ -95,28 +108,38 @@ def test_edges_and_negative_arguments_are_those_of_scipy(name, dtype, run, rng):
 
 
 @pytest.mark.parametrize("name", EXACT)
-def test_three_derivatives_are_those_of_mpmath(name):
+def test_higher_derivatives_are_those_of_mpmath(name):
+    orders = (1, 2) if name in ("i0e", "i1e") else (1, 2, 3)  # their long series are slow to trace
+
     def derivatives(x):
         found = [getattr(special, name)(x)]
-        for _ in range(3):
+        for _ in orders:
             found += te.gradient(found[-1], [x], x * 0 + 1)
         return found[1:]
 
     x = np.array(INSIDE[name], float)
     with mp.workdps(60):
         steps = [mp.mpf(min(abs(value), 1) or 1) / 10**9 for value in x]
-        want = [[mp.diff(EXACT[name][0], mp.mpf(v), n, h=h) for v, h in zip(x, steps, strict=True)] for n in (1, 2, 3)]
+        want = [[mp.diff(EXACT[name][0], mp.mpf(v), n, h=h) for v, h in zip(x, steps, strict=True)] for n in orders]
     assert_allclose(adjoin.jit(derivatives, target="reference")(x), np.array(want, float), rtol=1e-10, atol=1e-30)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_gradients_are_those_of_jax(dtype):
-    points = {name: np.array(INSIDE[name], dtype) for name in EXACT}
+    # JAX's slope of digamma has only seven digits at -7.3, which the test against mpmath covers.
+    points = {name: np.array([x for x in INSIDE[name] if x != -7.3], dtype) for name in EXACT}
     got = adjoin.jit(lambda xs: {n: te.gradient(getattr(special, n)(x), [x], x * 0 + 1)[0] for n, x in xs.items()})
     slopes = jax.jit(lambda xs: {n: jax.vmap(jax.grad(getattr(jax.scipy.special, n)))(x) for n, x in xs.items()})
     wanted = slopes({name: x.astype(float) for name, x in points.items()})
     for name, slope in got(points).items():
         assert_allclose(slope, wanted[name], rtol=3e-5 if dtype == "float32" else 1e-9, atol=1e-38, err_msg=name)
+
+
+@pytest.mark.parametrize("name", SUMS)
+def test_sums_of_exponentials_are_those_of_scipy(name, run):
+    x = np.array([[1000, 2000, 1001, 999, -np.inf], [0.1, 0.2, 9, 0.4, 0.5], [-3, -1, -2, -4, -800]])
+    for got, want in zip(run(lambda x: SUMS[name](special, x), x), SUMS[name](scipy.special, x), strict=True):
+        assert_allclose(got, want, rtol=1e-13, atol=1e-15, strict=True)
 
 
 def test_xlogy(run):
@@ -135,7 +158,9 @@ def test_the_ufuncs_of_scipy_reach_ours(name):
 
 
 def test_integers_halves_and_numbers():
-    mixed = adjoin.jit(lambda n, h, rate: [special.gammaln(n), special.i0e(h), special.xlogy(n, h) * special.ndtr(rate)])
+    mixed = adjoin.jit(
+        lambda n, h, rate: [special.gammaln(n), special.i0e(h), special.xlogy(n, h) * special.ndtr(rate)]
+    )
     n, h = np.int32([1, 5]), np.float16([0.5, 30])
     got = mixed(n, h, 0.3)
     assert [y.dtype.name for y in got] == ["float32", "float16", "float16"]
@@ -155,4 +180,7 @@ def test_the_gpu_computes_the_same(gpu):
 
 if __name__ == "__main__":
     for name in EXACT:
-        print(name, *(f"{error:.2f} at {x!r}" for error, x in (worst_error(name, f, 1000) for f in ("float32", "float64"))))
+        print(
+            name,
+            *(f"{error:.2f} at {x!r}" for error, x in (worst_error(name, f, 1000) for f in ("float32", "float64"))),
+        )

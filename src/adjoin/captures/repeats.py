@@ -30,7 +30,7 @@ def without_draws(
     moved = [name for (name, _), a, b in zip(watched, between, _states(watched), strict=True) if a != b and name]
     # Another thread may be drawing from a shared generator that the function does not name.
     if moved or not are_alike(first, second):
-        raise _drawn("the function", moved, "every call", "Draw them outside it, and pass them as an array")
+        raise _drawn("the function", moved, "every call", "Use adjoin.random, and pass its key as an argument")
     return first
 
 
@@ -47,7 +47,7 @@ def as_step(step: Callable[..., Any], trace: Callable[[], Result]) -> Result:
     result = trace()
     after = _states(snapshot.generators)
     if moved := [name for (name, _), a, b in zip(snapshot.generators, before, after, strict=False) if a != b]:
-        raise _drawn("the step", moved, "every step", "Draw them for all steps at once, and pass them in xs")
+        raise _drawn("the step", moved, "every step", "Use adjoin.random, with split(key, steps) in xs")
     if changed := snapshot.changed():
         raise TraceError(
             f"the step of adjoin.scan changes {changed[0]!r}, which it also reads. Python runs it once, and not at "

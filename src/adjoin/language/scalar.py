@@ -226,6 +226,11 @@ def is_integer(value: Any) -> TypeGuard[int]:
     return isinstance(value, int | np.integer) and not isinstance(value, bool)
 
 
+def is_number(value: Any) -> bool:
+    """Whether this is a real number of Python's or NumPy's. A weak float only poses as one."""
+    return isinstance(value, SCALARS) and not isinstance(value, Expr)
+
+
 def check_integer(value: int, dtype: DType) -> None:
     if not dtype.lowest <= int(value) <= dtype.highest:
         raise DTypeError(f"{value} does not fit in {dtype}. Use a wider dtype.")

@@ -5,11 +5,11 @@ At x = 0 the ReLU family takes the negative branch. A NaN takes the positive one
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from adjoin import te, topi
 from adjoin.language.tensor import Data, Tensor
+from adjoin.nn import activations
 from adjoin.ops import checks, layouts
 from adjoin.ops.define import operator
 
@@ -20,9 +20,7 @@ _RELU_DTYPES = (*checks.FLOATS, "int32", "int8", "uint8")
 def gelu(data: Data) -> Any:
     """`x * (1 + tanh(u)) / 2`, where `u = sqrt(2 / π) * (x + 0.044715 * x³)`."""
     dtype, [x] = checks.widened(data=data)
-    c = 2 * math.sqrt(2 / math.pi)
-    # σ(2u) is (1 + tanh u) / 2 without the cancellation at negative x, in the value and in its gradient.
-    return (x * topi.sigmoid(x * (c + c * 0.044715 * x**2))).astype(dtype)
+    return activations.gelu(x).astype(dtype)
 
 
 @operator
@@ -67,7 +65,7 @@ def leaky_relu(x: Data, negative_slope: float = 0) -> Any:
     """`negative_slope * x` where x ≤ 0, else x."""
     dtype, [x] = checks.widened(x=x)
     slope = checks.held("negative_slope", checks.number("negative_slope", negative_slope), x)
-    return topi.where(x <= 0, slope * x, x).astype(dtype)
+    return activations.leaky_relu(x, slope).astype(dtype)
 
 
 @operator
@@ -91,7 +89,7 @@ def prelu(x: Data, w: Data) -> Any:
     else:
         checks.shape(w, (x.shape[1],), (1,), like=x)
         w = topi.expand_dims(w, 1, x.ndim - 2)
-    return topi.where(x <= 0, w * x, x).astype(dtype)
+    return activations.leaky_relu(x, w).astype(dtype)
 
 
 @operator

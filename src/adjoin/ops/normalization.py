@@ -12,6 +12,7 @@ from typing import Any
 
 from adjoin import te, topi
 from adjoin.language.tensor import Data, Tensor
+from adjoin.nn.normalization import moments, normalized
 from adjoin.ops import checks, layouts
 from adjoin.ops.define import operator
 
@@ -54,12 +55,12 @@ def _by_format(x: Tensor, data_format: str) -> _Channels:
     return _Channels(x, (axis,), (x.shape[axis],))
 
 
-def _r(variance: Tensor, epsilon: float) -> Any:
-    return topi.rsqrt(variance + checks.held("epsilon", checks.number("epsilon", epsilon, least=0), variance))
+def _epsilon(epsilon: float, variance: Tensor) -> Any:
+    return checks.held("epsilon", checks.number("epsilon", epsilon, least=0), variance)
 
 
 def _normalized(x: Tensor, scale: Tensor, offset: Tensor, mean: Tensor, variance: Tensor, epsilon: float) -> Any:
-    return (x - mean) * (scale * _r(variance, epsilon)) + offset
+    return normalized(x, mean, variance, _epsilon(epsilon, variance), scale, offset)
 
 
 def _inference_dx(g: Tensor, scale: Tensor, variance: Tensor, epsilon: float) -> Tensor:
@@ -84,7 +85,7 @@ def _training_dx(
     epsilon: float,
 ) -> Any:
     """By hand, since saved statistics no longer show how they depend on x."""
-    x, r = channels.x, _r(variance, epsilon)
+    x, r = channels.x, topi.rsqrt(variance + _epsilon(epsilon, variance))
     m = math.prod(x.shape[at] for at in channels.others)
     return scale * r * (g - d_offset / m - (x - mean) * (r * d_scale / m))
 
@@ -110,8 +111,7 @@ def batch_norm(
     if checks.both_or_neither(mean=mean, variance=variance):
         mean, variance = channels.vectors(mean=mean, variance=variance)
     else:
-        mean = topi.mean(x, channels.others, keepdims=True)
-        variance = topi.mean((x - mean) ** 2, channels.others, keepdims=True)
+        mean, variance = moments(x, channels.others)
     y = _normalized(x, scale, offset, mean, variance, epsilon)
     return y.astype(dtype), channels.result(mean), channels.result(variance)
 

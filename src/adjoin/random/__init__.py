@@ -1,5 +1,6 @@
 """Random numbers as functions of a key, with the stream of JAX's `PRNGKey`."""
 
+from adjoin.numpy.calls import publish
 from adjoin.random.distributions import bernoulli, bits, categorical, exponential, gumbel, normal, randint, uniform
 from adjoin.random.keys import fold_in, key, split
 
@@ -7,3 +8,5 @@ __all__ = [
     "bernoulli", "bits", "categorical", "exponential", "fold_in", "gumbel", "key", "normal", "randint", "split",
     "uniform",
 ]  # fmt: skip
+
+publish(globals())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,24 +13,12 @@ from adjoin.ir import expr as ir
 from adjoin.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, DType
 from adjoin.language import sizes, stages, tracing
 from adjoin.language.scalar import SCALARS, Expr, apply, scalar
-from adjoin.language.tensor import Tensor, as_node, as_tensor, at_a_prompt
+from adjoin.language.tensor import Tensor, as_node, as_tensor
 from adjoin.random import keys
 
 _FRACTION_BITS = {BFLOAT16: 7, FLOAT16: 10, FLOAT32: 23, FLOAT64: 52}
 _SMALLEST_NORMAL = {BFLOAT16: 2.0**-126, FLOAT16: 2.0**-14, FLOAT32: 2.0**-126, FLOAT64: 2.0**-1022}
 _KINDS = {"a float": ["float"], "an integer": ["int", "uint"], "an unsigned": ["uint"]}
-
-
-def _on_a_key(draw: Callable[..., Any]) -> Callable[..., Any]:
-    """Checks the key. At a prompt the draw has the default float that `adjoin.numpy` has there."""
-
-    @functools.wraps(draw)
-    def function(key: Any, *args: Any, **options: Any) -> Any:
-        key = as_tensor(keys.checked(key))
-        with at_a_prompt([key, *args, *options.values()], is_numpy=True):
-            return draw(key, *args, **options)
-
-    return function
 
 
 def _dtype(name: str, given: Any, default: DType, kind: str = "a float") -> DType:
@@ -47,13 +34,13 @@ def _is_high(name: str, mode: Any) -> bool:
     return bool(mode == "high")
 
 
-def _drawn(name: str, shape: Any, formula: Callable[..., Expr], **parameters: Any) -> Tensor:
-    """The stage of `formula(position, *parameters)`, to whose shape the parameters are broadcast."""
+def _drawn(name: str, key: Any, shape: Any, formula: Callable[..., Expr], **parameters: Any) -> Tensor:
+    """The stage of `formula(the key, position, *parameters)`, to whose shape the parameters are broadcast."""
     extents = sizes.shape(shape, f"shape= of {name}")
     axes = graph.axes_for(extents)
 
     def element(argument: str, value: Any) -> Expr:
-        if isinstance(value, SCALARS) and not isinstance(value, Expr):
+        if isinstance(value, SCALARS):
             return scalar(value)
         node = as_tensor(value).node
         if not sizes.broadcasts_to(node.shape, extents):
@@ -61,20 +48,22 @@ def _drawn(name: str, shape: Any, formula: Callable[..., Expr], **parameters: An
                 f"{argument}= of {name} has the shape {printer.show_shape(node.shape)}, which does not broadcast to "
                 f"shape={printer.show_shape(extents)}. Give the shape of the whole result."
             )
-        return value if isinstance(value, Expr) else Expr(node(*sizes.broadcast_indices(node.shape, axes, extents)))
+        return Expr(node(*sizes.broadcast_indices(node.shape, axes, extents)))
 
-    value = formula(index.flatten(axes, extents), *(element(*item) for item in parameters.items()))
+    value = formula(
+        as_node(keys.checked(key)), index.flatten(axes, extents), *(element(*item) for item in parameters.items())
+    )
     return Tensor(stages.define(name, axes, [value]).outputs[0])
 
 
-def _bits(key: Tensor, position: ir.Expr, dtype: DType) -> Any:
-    high, low = keys.words(key.node, position)
+def _bits(key: graph.Tensor, position: ir.Expr, dtype: DType) -> Any:
+    high, low = keys.words(key, position)
     return (high.astype(UINT64) << 32) | low.astype(UINT64) if dtype is UINT64 else (high ^ low).astype(dtype)
 
 
-def _unit(key: Tensor, position: ir.Expr, dtype: DType) -> Any:
+def _unit(key: graph.Tensor, position: ir.Expr, dtype: DType) -> Any:
     """A multiple of the dtype's epsilon, from 0 to below 1. Only 32-bit integers convert quickly on every processor."""
-    high, low = keys.words(key.node, position)
+    high, low = keys.words(key, position)
     if dtype is FLOAT64:
         return apply("fma", high.astype(dtype), 2.0**-32, (low >> 12).astype(INT32).astype(dtype) * 2.0**-52)
     width, digits = 8 if dtype is BFLOAT16 else dtype.bits, _FRACTION_BITS[dtype]
@@ -83,25 +72,23 @@ def _unit(key: Tensor, position: ir.Expr, dtype: DType) -> Any:
     return Expr((whole.astype(FLOAT32) * 2.0**-digits).node, dtype)
 
 
-def _two_units(key: Tensor, position: ir.Expr, shape: Sequence[Any], dtype: DType) -> tuple[Any, Any]:
+def _two_units(key: graph.Tensor, position: ir.Expr, shape: Sequence[Any], dtype: DType) -> tuple[Any, Any]:
     """A unit, and the digits that follow its last one."""
     later = index.add(position, index.mul(*sizes.shape(shape, "the draw")))
     return _unit(key, position, dtype), (_unit(key, later, dtype) * 2.0 ** -_FRACTION_BITS[dtype]).astype(dtype)
 
 
-@_on_a_key
 def bits(key: Any, shape: Any = (), dtype: Any = None) -> Tensor:
     """Unsigned integers whose every bit is random. They are uint64 by default."""
     unsigned = _dtype("bits", dtype, UINT64, "an unsigned")
-    return _drawn("bits", shape, lambda at: _bits(key, at, unsigned))
+    return _drawn("bits", key, shape, lambda key, at: _bits(key, at, unsigned))
 
 
-@_on_a_key
 def uniform(key: Any, shape: Any = (), dtype: Any = None, minval: Any = 0.0, maxval: Any = 1.0) -> Tensor:
     """Floats from `minval` to below `maxval`."""
     real = _dtype("uniform", dtype, tracing.default_float())
 
-    def formula(at: ir.Expr, low: Expr, high: Expr) -> Any:
+    def formula(key: graph.Tensor, at: ir.Expr, low: Expr, high: Expr) -> Any:
         unit = _unit(key, at, real)
         if low.node is scalar(0.0).node and high.node is scalar(1.0).node:
             return unit
@@ -110,10 +97,9 @@ def uniform(key: Any, shape: Any = (), dtype: Any = None, minval: Any = 0.0, max
         value = (unit * span).astype(real) + low if real.is_half else apply("fma", unit, span, low)
         return te.max(low, value.astype(real))
 
-    return _drawn("uniform", shape, formula, minval=minval, maxval=maxval)
+    return _drawn("uniform", key, shape, formula, minval=minval, maxval=maxval)
 
 
-@_on_a_key
 def normal(key: Any, shape: Any = (), dtype: Any = None) -> Tensor:
     """Standard normal floats. The two parts of a complex one each have the variance ½."""
     if dtype is not None and len(parts := dtypes.parse_parts(dtype)) == 2:
@@ -121,34 +107,31 @@ def normal(key: Any, shape: Any = (), dtype: Any = None) -> Tensor:
     real = _dtype("normal", dtype, tracing.default_float())
     above_minus_one = 2.0 ** -(_FRACTION_BITS[real] + 1) - 1
 
-    def formula(at: ir.Expr) -> Any:
+    def formula(key: graph.Tensor, at: ir.Expr) -> Any:
         return apply("erfinv", apply("fma", _unit(key, at, real), 2, above_minus_one)) * math.sqrt(2)
 
-    return _drawn("normal", shape, formula)
+    return _drawn("normal", key, shape, formula)
 
 
-@_on_a_key
 def exponential(key: Any, shape: Any = (), dtype: Any = None) -> Tensor:
     """Exponential floats, whose mean is 1."""
     real = _dtype("exponential", dtype, tracing.default_float())
-    return _drawn("exponential", shape, lambda at: -te.log1p(-_unit(key, at, real)))
+    return _drawn("exponential", key, shape, lambda key, at: -te.log1p(-_unit(key, at, real)))
 
 
-@_on_a_key
 def gumbel(key: Any, shape: Any = (), dtype: Any = None, mode: str | None = None) -> Tensor:
     """Standard Gumbel floats. `mode="high"` takes twice the bits, and reaches twice as far into the upper tail."""
     real, is_high = _dtype("gumbel", dtype, tracing.default_float()), _is_high("gumbel", mode)
 
-    def formula(at: ir.Expr) -> Any:
+    def formula(key: graph.Tensor, at: ir.Expr) -> Any:
         if not is_high:
             return -te.log(-te.log((_unit(key, at, real) + _SMALLEST_NORMAL[real]).astype(real)))
         unit, rest = _two_units(key, at, shape, real)
         return -te.log(-te.log1p(-te.if_then_else(unit >= 0.5, unit, unit + rest + _SMALLEST_NORMAL[real])))
 
-    return _drawn("gumbel", shape, formula)
+    return _drawn("gumbel", key, shape, formula)
 
 
-@_on_a_key
 def bernoulli(key: Any, p: Any = 0.5, shape: Any = None, mode: str = "low") -> Tensor:
     """Bools that are true with the probability `p`. `mode="high"` resolves one below the epsilon of its dtype."""
     p = scalar(p) if isinstance(p, float | Expr) else as_tensor(p)
@@ -157,39 +140,36 @@ def bernoulli(key: Any, p: Any = 0.5, shape: Any = None, mode: str = "low") -> T
         raise DTypeError(f"p= of bernoulli is {real}. Give a float from 0 to 1.")
     shape = p.shape if shape is None else shape
 
-    def formula(at: ir.Expr, p: Expr) -> Any:
+    def formula(key: graph.Tensor, at: ir.Expr, p: Expr) -> Any:
         unit, rest = _two_units(key, at, shape, real)
         return rest < (p - unit).astype(real) if is_high else unit < p
 
-    return _drawn("bernoulli", shape, formula, p=p)
+    return _drawn("bernoulli", key, shape, formula, p=p)
 
 
-@_on_a_key
 def randint(key: Any, shape: Any, minval: Any, maxval: Any, dtype: Any = None) -> Tensor:
     """Integers from `minval` to below `maxval`, or `minval` where there are none. They are int64 by default."""
     whole = _dtype("randint", dtype, INT64, "an integer")
     unsigned = UINT64 if whole.bits == 64 else UINT32
-    first, second = keys.split(key)
 
     def within(limit: Expr) -> Expr:
         own = limit.element
         return te.min(te.max(limit, max(own.lowest, whole.lowest)), min(own.highest, whole.highest)).astype(whole)  # type: ignore[no-any-return]
 
-    def formula(at: ir.Expr, *limits: Expr) -> Any:
+    def formula(key: graph.Tensor, at: ir.Expr, *limits: Expr) -> Any:
         given = [limit if limit.element.is_integer else limit.astype(INT64) for limit in limits]
         low, high = map(within, given)
         is_beyond = given[1].element.highest > whole.highest and given[1] > whole.highest
         span = te.if_then_else(high > low, high.astype(unsigned) - low.astype(unsigned) + is_beyond, 1)
         # Two draws make one number of twice the width, whose remainder is less biased.
-        upper, lower = (_bits(as_tensor(own), at, unsigned) for own in (first, second))
+        upper, lower = (_bits(as_node(own), at, unsigned) for own in keys.split(Tensor(key)))
         root = 2 ** (unsigned.bits // 2) % span
         offset = (upper % span * (root * root % span) + lower % span) % span
         return (low.astype(unsigned) + te.if_then_else(span == 0, lower, offset)).astype(whole)
 
-    return _drawn("randint", shape, formula, minval=minval, maxval=maxval)
+    return _drawn("randint", key, shape, formula, minval=minval, maxval=maxval)
 
 
-@_on_a_key
 def categorical(
     key: Any, logits: Any, axis: int = -1, shape: Any = None, replace: bool = True, mode: str | None = None
 ) -> Any:

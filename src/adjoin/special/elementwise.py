@@ -12,7 +12,7 @@ from typing import Any
 from adjoin import te
 from adjoin.ir.dtypes import FLOAT64
 from adjoin.language.scalar import Expr, apply, common_dtype, scalar
-from adjoin.language.tensor import at_a_prompt, broadcast
+from adjoin.language.tensor import broadcast
 
 where = te.if_then_else
 
@@ -25,8 +25,7 @@ def of_floats(name: str, formula: Callable[..., Any], *operands: Any) -> Any:
         working = FLOAT64 if weak else dtype.arithmetic
         return formula(*(Expr(element.astype(working).node, dtype, weak) for element in elements))
 
-    with at_a_prompt(operands, is_numpy=True):
-        return broadcast(name, on_elements, operands)
+    return broadcast(name, on_elements, operands)
 
 
 def _operation(name: str, doc: str) -> Callable[[Any], Any]:

@@ -42,6 +42,7 @@ from adjoin.language.functions import (
     tanh,
     trunc,
 )
+from adjoin.nn.activations import log_sigmoid, softplus
 from adjoin.numpy.arithmetic import (
     add,
     bitwise_and,
@@ -68,7 +69,7 @@ from adjoin.numpy.arithmetic import (
 )
 from adjoin.numpy.elementwise import logaddexp
 from adjoin.topi import nn
-from adjoin.topi.logspace import log_sigmoid, log_softmax, logsumexp, softmax, softplus
+from adjoin.topi.logspace import log_softmax, logsumexp, softmax
 from adjoin.topi.spelling import (
     all,
     any,

@@ -13,7 +13,8 @@ from adjoin import ops, te, topi
 from adjoin.errors import ArgumentError, ShapeError
 from adjoin.ir import expr as ir
 from adjoin.language.scalar import Expr, scalar
-from adjoin.language.tensor import Tensor, as_node, broadcast
+from adjoin.language.tensor import Tensor, as_node
+from adjoin.nn import activations
 
 
 def cast(x: Any, dtype: Any) -> Any:
@@ -62,7 +63,7 @@ def in_int32(search: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 def elu(x: Any) -> Any:
-    return broadcast("elu", lambda x: te.if_then_else(x > 0, x, te.expm1(x)), [x])
+    return activations.elu(x)
 
 
 def flatten(data: Any) -> Tensor:

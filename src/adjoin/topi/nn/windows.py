@@ -1,8 +1,7 @@
-"""The geometry that convolution and pooling share: layouts, and a window that slides over an image."""
+"""TVM's ways to describe a sliding window: layouts, pairs and padding."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from adjoin.errors import ArgumentError, ShapeError
@@ -10,22 +9,7 @@ from adjoin.ir import graph, index
 from adjoin.ir.expr import Expr
 from adjoin.language import sizes
 from adjoin.language.scalar import is_integer
-
-
-@dataclass(frozen=True)
-class Slide:
-    """How a window moves along one axis. Positions count from the start of the padding."""
-
-    size: Expr
-    taps: Expr
-    stride: int
-    dilation: int
-    before: Expr
-    after: Expr
-    steps: Expr
-
-    def position(self, step: Expr, tap: Expr) -> Expr:
-        return index.add(index.mul(step, self.stride), index.mul(tap, self.dilation))
+from adjoin.nn import windows
 
 
 def by_letter(tensor: graph.Tensor, layout: Any, letters: str, argument: str) -> dict[str, Expr]:
@@ -75,24 +59,7 @@ def slides(
     dilations: tuple[int, int],
     padding: Any,
     ceil_mode: bool = False,
-) -> dict[str, Slide]:
+) -> dict[str, windows.Slide]:
     """The slides along "H" and "W"."""
-    spans = [index.add(index.mul(index.sub(count, 1), gap), 1) for count, gap in zip(taps, dilations, strict=True)]
-    margins, found = _margins(padding, spans), {}
-    for at, (letter, word) in enumerate([("H", "height"), ("W", "width")]):
-        size, before, after = image.shape[layout.index(letter)], margins[at], margins[at + 2]
-        # Where the last window may start, counted from the end of the image.
-        last = index.sub(after, spans[at])
-        if ceil_mode:
-            last = index.maximum(last, index.minimum(index.add(last, strides[at] - 1), -1))
-        steps = index.add(index.floordiv(index.add(before, size, last), strides[at]), 1)
-        if size is not index.ZERO and not steps.free and index.proves_le(steps, 0):
-            raise ShapeError(
-                f"the window spans {index.static(spans[at])} elements, which is more than the {word} of "
-                f"{sizes.describe(image)} in the layout {layout!r}, with its padding. "
-                "Pad it more, or use a smaller kernel or dilation."
-            )
-        # As for a slice, a symbolic count keeps its plain form, and a call that makes it negative is refused.
-        steps = steps if steps.free else index.maximum(steps, 0)
-        found[letter] = Slide(size, taps[at], strides[at], dilations[at], before, after, steps)
-    return found
+    margins = _margins(padding, list(map(windows.span, taps, dilations)))
+    return windows.slides(image, layout, taps, strides, dilations, margins, ceil_mode)
