@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from adjoin.ir.special import BERNOULLI
-from adjoin.language.scalar import Expr, apply
+from adjoin.language.scalar import Expr, apply, scalar
 
 Partial = Callable[..., Any]
 
@@ -95,7 +95,7 @@ def _trigamma(x: Expr) -> Expr:
     """
     count, terms = (12, 8) if x.element.bits == 64 else (6, 4)
     y = _where(x < 0, 1 - x, x)
-    r, series = 1 / (y + count), BERNOULLI[terms - 1]
+    r, series = 1 / (y + count), scalar(BERNOULLI[terms - 1])
     for number in reversed(BERNOULLI[: terms - 1]):
         series = apply("fma", series, r * r, number)
     total = r + r * r * (0.5 + r * series)

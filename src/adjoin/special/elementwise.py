@@ -61,8 +61,8 @@ def xlogy(x: Any, y: Any) -> Any:
 
 def _polynomial(x: Expr, ratios: Sequence[float]) -> Any:
     """The series that starts with 1, given the ratio of each coefficient to the one before."""
-    *lower, total = itertools.accumulate(ratios, operator.mul, initial=1.0)
-    return functools.reduce(lambda total, coefficient: apply("fma", total, x, coefficient), reversed(lower), total)
+    *lower, last = itertools.accumulate(ratios, operator.mul, initial=1.0)
+    return functools.reduce(lambda total, c: apply("fma", total, x, c), reversed(lower), scalar(last))
 
 
 # The series below are the functions' own and not fitted, so their derivatives of any order converge too.
