@@ -77,6 +77,11 @@ class Name(str):
         return parse(self).bytes if self in BY_NAME else np.dtype(str(self)).itemsize
 
     @property
+    def type(self) -> Any:
+        """NumPy's type of a scalar."""
+        return (parse(self).numpy if self in BY_NAME else np.dtype(str(self))).type
+
+    @property
     def kind(self) -> str:
         """NumPy's letter."""
         return self.removeprefix("b")[0] if self != "bool" else "b"
@@ -118,7 +123,7 @@ def parse(dtype: Any) -> DType:
 
 def parse_parts(dtype: Any) -> tuple[DType, ...]:
     """As `parse`, but a complex dtype gives that of its real part and that of its imaginary part."""
-    name = np.dtype(dtype).name if isinstance(dtype, type | np.dtype) else dtype
+    name = np.dtype(dtype).name if isinstance(dtype, type) else getattr(dtype, "name", dtype)
     return (_PARTS[name],) * 2 if isinstance(name, str) and name in _PARTS else (parse(dtype),)
 
 

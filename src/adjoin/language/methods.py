@@ -12,7 +12,7 @@ import importlib
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,12 +22,6 @@ from adjoin.language import nesting
 from adjoin.language.operators import REFLECTIONS, Operators
 
 _VERSIONS = (None, "2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
-_UFUNC_METHODS = {
-    "reduce": {
-        "add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min", "logical_and": "all", "logical_or": "any"
-    },
-    "accumulate": {"add": "cumsum", "multiply": "cumprod"},
-}  # fmt: skip
 _FROM_PYTORCH = {
     "unsqueeze": "np.expand_dims(x, axis)", "permute": "x.transpose(axes)", "view": "x.reshape(shape)",
     "expand": "np.broadcast_to(x, shape)", "dim": "x.ndim", "numel": "x.size", "t": "x.T",
@@ -77,11 +71,16 @@ class Array(Operators):
     def itemsize(self) -> int:
         return self.dtype.itemsize
 
+    @property
+    def nbytes(self) -> Any:
+        return self.size * self.itemsize
+
     sum, prod, mean, std, var, max, min = map(_method, ("sum", "prod", "mean", "std", "var", "max", "min"))
     argmax, argmin, all, any, cumsum, cumprod = map(_method, ("argmax", "argmin", "all", "any", "cumsum", "cumprod"))
     clip, round, dot, trace, conj, conjugate = map(_method, ("clip", "round", "dot", "trace", "conj", "conjugate"))
     ravel, squeeze, swapaxes, repeat = map(_method, ("ravel", "squeeze", "swapaxes", "repeat"))
     take, diagonal, nonzero, argsort = map(_method, ("take", "diagonal", "nonzero", "argsort"))
+    choose, searchsorted = map(_method, ("choose", "searchsorted"))
     mT = property(_method("matrix_transpose"))
 
     def reshape(self, *shape: Any, **options: Any) -> Any:
@@ -90,8 +89,8 @@ class Array(Operators):
     def transpose(self, *axes: Any) -> Any:
         return namespace().transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
-    def flatten(self) -> Any:
-        return self.ravel().copy()
+    def flatten(self, order: str = "C") -> Any:
+        return self.ravel(order).copy()
 
     def to_device(self, device: Any, /, *, stream: Any = None) -> Any:
         if device != self.device:
@@ -131,8 +130,10 @@ class Array(Operators):
     def __bool__(self) -> bool:
         return bool(self._value()) if self.is_known else super().__bool__()
 
-    def __dlpack__(self, **options: Any) -> Any:
-        return self.__array__().__dlpack__(**options)
+    def __dlpack__(
+        self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: Any = None
+    ) -> Any:
+        return self.__array__().__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
 
     def __dlpack_device__(self) -> Any:
         return np.empty(0).__dlpack_device__()
@@ -154,8 +155,7 @@ class Array(Operators):
             )
         if method == "__call__":
             return _call(ufunc, "numpy", ufunc.__name__, operands, options)
-        name = _UFUNC_METHODS.get(method, {}).get(ufunc.__name__, f"{ufunc.__name__}.{method}")
-        return _call(getattr(ufunc, method), "numpy", name, operands, {"axis": 0, **options})
+        return _call(getattr(ufunc, method), "numpy", f"{ufunc.__name__}.{method}", operands, options)
 
     def __array_function__(self, function: Any, types: Any, args: Sequence[Any], options: Mapping[str, Any]) -> Any:
         return _call(function, function.__module__, function.__name__, args, options)
@@ -170,12 +170,12 @@ class Array(Operators):
             if name in _FROM_PYTORCH:
                 advice = f"Use {_FROM_PYTORCH[name]}."
             else:
-                advice = _function_named(name) or nearest(name, own) or "Use the functions of adjoin.numpy."
+                advice = function_named(name) or nearest(name, own) or "Use the functions of adjoin.numpy."
             raise MissingAttributeError(f"{self} has no attribute {name!r}. {advice}")
 
 
-def _function_named(name: str) -> str:
-    homes = (home for home in ("numpy", "nn", "special") if name in _public(f"adjoin.{home}"))
+def function_named(name: str) -> str:
+    homes = (home for home in ("numpy", "numpy.linalg", "nn", "special") if name in _public(f"adjoin.{home}"))
     return next((f"Use adjoin.{home}.{name}(x)." for home in homes), "")
 
 
@@ -194,20 +194,17 @@ def _call(theirs: Any, module: str, name: str, args: Sequence[Any], options: Map
     home = f"adjoin.{module}" if module == "numpy.linalg" else "adjoin.numpy"
     home = "adjoin.special" if isinstance(theirs, np.ufunc) and not hasattr(np, name) else home
     leaves = [leaf for leaf in nesting.leaves((args, dict(options)), "").values() if isinstance(leaf, Array)]
-    if name in _public(home) and module in ("numpy", "numpy.linalg"):
-        return getattr(importlib.import_module(home), name)(*args, **options)
+    try:
+        if module not in ("numpy", "numpy.linalg", "numpy.lib.stride_tricks"):
+            raise AttributeError(f"adjoin.numpy has nothing of {module}. Call it outside the jitted function.")
+        ours = functools.reduce(getattr, name.split("."), importlib.import_module(home))
+    except AttributeError as error:
+        advice = error.args[0] if "." not in name else f"Use the functions of {home}."
+    else:
+        return ours(*args, **options)  # type: ignore[operator]
     if leaves and all(leaf.is_known for leaf in leaves):
         args, options = nesting.map_leaves(
             lambda a, _: np.asarray(a) if isinstance(a, Array) else a, (args, dict(options))
         )
         return theirs(*args, **options)
-    return _missing(home, name)
-
-
-def _missing(home: str, name: str) -> NoReturn:
-    try:
-        functools.reduce(getattr, name.split("."), importlib.import_module(home))
-        advice = ""
-    except AttributeError as error:
-        advice = f" {error.args[0]}"
-    raise TraceError(f"{name} cannot run on a tensor, which has no value until the compiled code runs.{advice}")
+    raise TraceError(f"{name} cannot run on a tensor, which has no value until the compiled code runs. {advice}")

@@ -59,7 +59,7 @@ def fmin(x1: Any, x2: Any) -> Any:
     return where(not_equal(x1, x1), x2, where(not_equal(x2, x2), x1, minimum(x1, x2)))
 
 
-def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+def clip(a: Any, min: Any = None, max: Any = None, *, a_min: Any = None, a_max: Any = None) -> Any:
     """`a` limited to a range, whose ends have either pair of names. The gradient passes at both. None is no limit."""
     return functions.clip(a, min if a_min is None else a_min, max if a_max is None else a_max)
 

@@ -30,12 +30,6 @@ def conj(x: Any) -> Any:
     return Tensor(z.real.node, (-z.imag).node) if is_complex(z) else z.copy()
 
 
-def abs(x: Any) -> Any:
-    """The magnitude. Its gradient at 0 is 0."""
-    z = _array(x)
-    return functions.abs(z)
-
-
 def angle(z: Any, deg: bool = False) -> Any:
     """The angle from the positive real axis, in radians unless `deg`."""
     radians = functions.atan2(imag(z), real(z))

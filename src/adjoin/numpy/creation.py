@@ -74,7 +74,7 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> T
 
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
     """`x` in another dtype. From a float to an integer it truncates and saturates, and NaN gives 0."""
-    return (x if isinstance(x, Array) else asarray(x)).astype(dtype, copy=copy)
+    return (x if isinstance(x, Expr) else asarray(x)).astype(dtype, copy=copy)
 
 
 def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Tensor:

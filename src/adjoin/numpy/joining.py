@@ -12,7 +12,7 @@ import numpy as np
 from adjoin.errors import ArgumentError, ShapeError
 from adjoin.ir import build, dtypes, graph, index, logic
 from adjoin.ir.expr import Expr
-from adjoin.language import sizes
+from adjoin.language import nesting, sizes
 from adjoin.language.tensor import Tensor, as_tensor, by_parts, view
 from adjoin.numpy import layout, operands
 from adjoin.numpy.operands import along, axis_of, node, replaced
@@ -113,3 +113,80 @@ def _equal_parts(ary: Tensor, sections: Any, at: int) -> list[Tensor]:
         return view(ary, graph.tabulate("split", shape, lambda *i: x(*replaced(i, at, index.add(i[at], start)))))
 
     return [part(index.mul(length, number)) for number in range(count)]
+
+
+def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
+    """As `split`, but where the parts cannot be equal, the first ones are longer by one."""
+    x, given = as_tensor(ary), _positions(indices_or_sections)
+    at = axis_of(x, axis)
+    if not isinstance(given, tuple | list | range):
+        count, extent = operands.integer("the number of parts", given, least=1), x.parts[0].shape[at]
+        graph.check_count(count, f"the split of {x.name!r}")
+        length, longer = index.floordiv(extent, count), index.mod(extent, count)
+        given = sizes.public([index.add(index.mul(length, n), index.minimum(longer, n)) for n in range(1, count)])
+    return _cut(x, at, given)
+
+
+def hsplit(ary: Any, indices_or_sections: Any) -> list[Tensor]:
+    """`split` along axis 1, or along a vector's only axis."""
+    return split(ary, indices_or_sections, int(as_tensor(ary).ndim > 1))
+
+
+def vsplit(ary: Any, indices_or_sections: Any) -> list[Tensor]:
+    """`split` along axis 0."""
+    return split(ary, indices_or_sections, 0)
+
+
+def unstack(x: Any, /, *, axis: int = 0) -> tuple[Tensor, ...]:
+    """The slices along an axis."""
+    tensor = as_tensor(x)
+    at = axis_of(tensor, axis)
+    count = len(layout.moveaxis(tensor.copy(), at, 0))
+    graph.check_count(count, f"the slices of {tensor.name!r}")
+    return tuple(along(tensor, at, position) for position in range(count))
+
+
+def hstack(tup: Any, *, dtype: Any = None) -> Tensor:
+    """The tensors joined along axis 1, or along the only axis of vectors."""
+    tensors = list(map(layout.atleast_1d, _tensors(tup, "hstack", None, dtype)))
+    return _joined(tensors, int(tensors[0].ndim > 1))
+
+
+def vstack(tup: Any, *, dtype: Any = None) -> Tensor:
+    """The tensors joined along axis 0. A vector is a row."""
+    return _joined(list(map(layout.atleast_2d, _tensors(tup, "vstack", None, dtype))), 0)
+
+
+def dstack(tup: Any) -> Tensor:
+    """The tensors joined along axis 2, which those that lack it gain as in `atleast_3d`."""
+    return _joined(list(map(layout.atleast_3d, _tensors(tup, "dstack", None, None))), 2)
+
+
+def column_stack(tup: Any) -> Tensor:
+    """The tensors joined along axis 1. A vector is a column."""
+    tensors = _tensors(tup, "column_stack", None, None)
+    return _joined([layout.atleast_2d(x).T if x.ndim < 2 else x for x in tensors], 1)
+
+
+def append(arr: Any, values: Any, axis: int | None = None) -> Tensor:
+    """`concatenate` of two tensors; with no axis, of their elements."""
+    return concatenate([arr, values], axis)
+
+
+def block(arrays: Any) -> Tensor:
+    """Nested lists of blocks, joined along the last axis, then along the one before, and so on."""
+    leaves = nesting.leaves(arrays, "")
+    depths = {len(path) - 1 for path in leaves}
+    if len(depths) != 1:
+        raise ArgumentError(f"block got {arrays!r:.80}. Give lists that hold tensors, all at one depth.")
+    [depth] = depths
+    rank = max(depth, *(as_tensor(leaf).ndim for leaf in leaves.values()))
+    dtype = operands.common(list(leaves.values()))
+
+    def joined(items: Any, level: int) -> Tensor:
+        if level:
+            return concatenate([joined(item, level - 1) for item in items], -level)
+        x = operands.converted(items, dtype)
+        return layout.expand_dims(x, range(rank - x.ndim))
+
+    return joined(arrays, depth)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from adjoin.errors import ShapeError
@@ -132,3 +133,73 @@ def flip(a: Any, /, axis: Any = None) -> Tensor:
     x = node(a)
     flipped = sizes.axes(axis, len(x.shape), sizes.describe(x))
     return view(a, indexing.sliced(x, [slice(None, None, -1 if at in flipped else 1) for at in range(len(x.shape))]))
+
+
+def fliplr(m: Any) -> Tensor:
+    """`m` with axis 1 reversed."""
+    return flip(m, 1)
+
+
+def flipud(m: Any) -> Tensor:
+    """`m` with axis 0 reversed."""
+    return flip(m, 0)
+
+
+def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Tensor:
+    """`m` turned `k` times by a right angle, from the first of two axes toward the second."""
+    x, turns = as_tensor(m), operands.integer("k of rot90", k) % 4
+    if len(pair := axes_of(x, axes)) != 2:
+        raise ShapeError(f"rot90 has axes={axes!r}. Give two.")
+    flipped = flip(x, ([], pair[1:], pair, pair[:1])[turns])
+    return swapaxes(flipped, *pair) if turns % 2 else flipped
+
+
+def _at_least(arrays: Sequence[Any], new_axes: Sequence[Sequence[int]]) -> Any:
+    """`new_axes` are those to add, for each rank that is too low."""
+    made = [expand_dims(x, new_axes[x.ndim]) if x.ndim < len(new_axes) else x for x in map(as_tensor, arrays)]
+    return made[0] if len(made) == 1 else tuple(made)
+
+
+def atleast_1d(*arys: Any) -> Any:
+    """Each tensor with at least one axis."""
+    return _at_least(arys, [[0]])
+
+
+def atleast_2d(*arys: Any) -> Any:
+    """Each tensor with at least two axes. A vector becomes a row."""
+    return _at_least(arys, [[0, 1], [0]])
+
+
+def atleast_3d(*arys: Any) -> Any:
+    """Each tensor with at least three axes. A vector gains a first and a last one, and a matrix a last one."""
+    return _at_least(arys, [[0, 1, 2], [0, 2], [2]])
+
+
+def broadcast_arrays(*arrays: Any) -> tuple[Tensor, ...]:
+    """The tensors, broadcast to one shape."""
+    tensors = list(map(as_tensor, arrays))
+    shape = sizes.public(sizes.broadcast([x.parts[0] for x in tensors]))
+    return tuple(broadcast_to(x, shape) for x in tensors)
+
+
+@by_parts
+def sliding_window_view(x: Any, /, window_shape: Any, axis: Any = None) -> Tensor:
+    """Every window of a shape along some axes. The axes within a window come last."""
+    whole = node(x)
+    widths = sizes.shape(window_shape, f"the window of {whole.name!r}")
+    named = range(len(whole.shape)) if axis is None else sizes.several(axis)
+    axes = [sizes.axis(at, len(whole.shape), sizes.describe(whole)) for at in named]
+    starts = list(whole.shape)
+    for at, width in zip(axes, widths, strict=False):
+        starts[at] = index.add(index.sub(starts[at], width), 1)
+    if len(axes) != len(widths) or any(index.proves_le(starts[at], 0) for at in axes):
+        raise ShapeError(
+            f"the window {window_shape!r} does not fit {sizes.describe(whole)}. Give a width for each axis that "
+            "it slides along, no larger than that axis."
+        )
+
+    def element(*i: Expr) -> Expr:
+        inner = list(zip(axes, i[len(starts) :], strict=True))
+        return whole(*(index.add(i[at], *(k for axis, k in inner if axis == at)) for at in range(len(starts))))
+
+    return view(x, graph.tabulate("windows", (*starts, *widths), element))

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from adjoin import te
 from adjoin.ir import graph, index
 from adjoin.ir.expr import Expr
 from adjoin.language import sizes
 from adjoin.language.scalar import scalar
 from adjoin.language.tensor import Tensor, as_tensor, by_parts, view
-from adjoin.numpy import arithmetic, creation, operands, reductions
+from adjoin.numpy import arithmetic, creation, cumulative, layout, operands, reductions
 from adjoin.numpy.operands import node, of_rank, own
 
 
@@ -69,3 +71,36 @@ def tril(m: Any, k: Any = 0) -> Tensor:
 def triu(m: Any, k: Any = 0) -> Tensor:
     """Each matrix, with zeros below its `k`-th diagonal."""
     return _triangle("triu", m, k)
+
+
+def fill_diagonal(a: Any, val: Any) -> None:
+    """Write `val` to the main diagonal, in place."""
+    x = operands.writable("fill_diagonal", a)
+    x[(creation.arange(diagonal(x.copy()).shape[-1]),) * x.ndim] = val
+
+
+def diag_indices(n: Any, ndim: int = 2) -> tuple[Tensor, ...]:
+    """The key of the main diagonal."""
+    return (creation.arange(operands.size("diag_indices", n)),) * operands.integer("ndim", ndim, least=0)
+
+
+def _positions(mask: Tensor) -> tuple[Tensor, ...]:
+    return tuple(map(as_tensor, np.asarray(mask).nonzero()))
+
+
+def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Tensor, ...]:
+    """The key of the elements on and below the `k`-th diagonal of an `n` by `m` matrix, whose size is static."""
+    return _positions(tri(int(n), int(n if m is None else m), k, bool))
+
+
+def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Tensor, ...]:
+    """As `tril_indices`, on and above the diagonal."""
+    return _positions(~tri(int(n), int(n if m is None else m), k - 1, bool))
+
+
+def vander(x: Any, N: int | None = None, increasing: bool = False) -> Tensor:
+    """The matrix whose columns are the first `N` powers of a vector, the highest first."""
+    v = of_rank("vander", x, 1, 1)
+    copies = layout.broadcast_to(v[:, None], (*v.shape, v.shape[0] if N is None else N))
+    powers = cumulative.running_total("prod", copies, 1, None, exclusive=True)
+    return own(powers if increasing else layout.flip(powers, 1))

@@ -6,12 +6,13 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from adjoin.errors import ArgumentError, ShapeError
+from adjoin.errors import ArgumentError, ShapeError, TraceError, user_origin
 from adjoin.ir import dtypes, graph
+from adjoin.ir.requirements import required
 from adjoin.language import sizes, tracing
 from adjoin.language.methods import Array
 from adjoin.language.scalar import SCALARS, Expr, check_integer, common_dtype, is_integer, scalar
-from adjoin.language.tensor import Tensor, as_tensor, is_complex
+from adjoin.language.tensor import Tensor, as_tensor, broadcast, is_complex
 
 
 def node(value: Any) -> graph.Tensor:
@@ -121,3 +122,15 @@ def real_dtype(dtype: Any) -> dtypes.DType:
 
 def or_default(dtype: Any) -> Any:
     return tracing.default_float() if dtype is None else dtype
+
+
+def writable(name: str, value: Any) -> Tensor:
+    if not isinstance(value, Tensor):
+        raise TraceError(f"{name} cannot write a tensor into a {type(value).__name__}. Make that with adjoin.numpy.")
+    return value
+
+
+def checked(integers: Any, holds: Any, complaint: str) -> Any:
+    """The same integers. A call that needs one where `holds` is false raises."""
+    text = f"at {user_origin()}, {complaint}. Check the data."
+    return broadcast("checked", lambda x, ok: Expr(required(ok.node, x.node, text)), [integers, holds])

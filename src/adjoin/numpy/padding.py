@@ -69,9 +69,8 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: 
     if mode in _SOURCES:
         return _repeated(x, before, after, _SOURCES[mode])
     if mode == "constant" and len(sizes.several(constant_values)) == 1 and not own(constant_values).ndim:
-        fills = operands.converted(constant_values, x.dtype).parts if len(x.parts) > 1 else ()
-        values = [Tensor(fill) for fill in fills] or [constant_values]
-        return Tensor(*(padded(part, before, after, v, "pad") for part, v in zip(x.parts, values, strict=True)))
+        fills = map(Tensor, operands.converted(constant_values, x.dtype).parts)
+        return Tensor(*(padded(part, before, after, fill, "pad") for part, fill in zip(x.parts, fills, strict=True)))
     ends = _pairs(constant_values if mode == "constant" else end_values, x, "the values of pad")
     for at, (pair, values) in enumerate(zip(widths, ends, strict=True)):
         first, last = (_border(x, at, side, sizes.public(pair)[side], mode, values[side]) for side in (0, 1))
@@ -79,7 +78,7 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: 
     return x
 
 
-def _pairs(given: Any, x: Tensor, what: str) -> list[Sequence[Any]]:
+def _pairs(given: Any, x: Tensor, what: str) -> list[tuple[Any, Any]]:
     if isinstance(given, dict):
         named = {operands.axis_of(x, axis): pair for axis, pair in given.items()}
         given = [named.get(at, 0) for at in range(x.ndim)]

@@ -1,6 +1,6 @@
 """Linear algebra, as in `numpy.linalg`."""
 
-from adjoin.numpy import calls
+from adjoin.numpy import calls, missing
 from adjoin.numpy.layout import matrix_transpose
 from adjoin.numpy.linalg.norms import matrix_norm, norm, vector_norm
 from adjoin.numpy.linalg.products import cross, diagonal, matrix_power, multi_dot, outer, trace
@@ -23,3 +23,4 @@ __all__ = [
 ]
 
 calls.publish(globals())
+__getattr__ = missing.explainer(__name__, __all__)

@@ -5,17 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from adjoin import te
 from adjoin.errors import ArgumentError, ShapeError
 from adjoin.ir import index
 from adjoin.language.tensor import Tensor
 from adjoin.numpy import layout, operands, reductions
 from adjoin.numpy.complex_parts import squared_magnitude
-
-
-def root(total: Any, degree: float = 2) -> Any:
-    """The root of a sum of powers, without the infinite slope at 0."""
-    return te.if_then_else(total == 0, 0, te.sqrt(total) if degree == 2 else total ** (1 / degree))
+from adjoin.numpy.elementwise import root
 
 
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
