@@ -3,9 +3,11 @@
 from adjoin import compat, nn, numpy, ops, random, special, te, topi
 from adjoin.calling.functions import build, compile, lower
 from adjoin.calling.jit import jit
+from adjoin.calling.transformed import grad, hessian, jacfwd, jacrev, jvp, value_and_grad, vjp, vmap
 from adjoin.errors import Error
+from adjoin.language.nesting import register_container
 from adjoin.runtime.cuda.devices import has_gpu
-from adjoin.transforms.gradient import custom_gradient
+from adjoin.transforms.gradient import custom_gradient, stop_gradient
 from adjoin.transforms.scan import scan
 
 __all__ = [
@@ -14,15 +16,25 @@ __all__ = [
     "compat",
     "compile",
     "custom_gradient",
+    "grad",
     "has_gpu",
+    "hessian",
+    "jacfwd",
+    "jacrev",
     "jit",
+    "jvp",
     "lower",
     "nn",
     "numpy",
     "ops",
     "random",
+    "register_container",
     "scan",
     "special",
+    "stop_gradient",
     "te",
     "topi",
+    "value_and_grad",
+    "vjp",
+    "vmap",
 ]

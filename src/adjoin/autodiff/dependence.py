@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from adjoin.ir.expr import Load, postorder
 from adjoin.ir.graph import Tensor, placeholder
-from adjoin.ir.walks import walk
+from adjoin.ir.walks import Children, walk
 
 
 def sources(tensor: Tensor) -> Sequence[Tensor]:
@@ -25,12 +25,12 @@ def sources(tensor: Tensor) -> Sequence[Tensor]:
     return [node.source for node in nodes if isinstance(node, Load) and isinstance(node.source, Tensor)]
 
 
-def varying(outputs: Iterable[Tensor], inputs: Iterable[Tensor]) -> set[Tensor]:
+def varying(outputs: Iterable[Tensor], inputs: Iterable[Tensor], sources: Children[Tensor] = sources) -> set[Tensor]:
     """`inputs`, and those of `outputs` and of the tensors on the way that depend on one."""
     readers: dict[Tensor, list[Tensor]] = defaultdict(list)
 
     def noted_sources(tensor: Tensor) -> Sequence[Tensor]:
-        found = sources(tensor)
+        found = list(sources(tensor))
         for source in found:
             readers[source].append(tensor)
         return found

@@ -7,7 +7,6 @@ import functools
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 
-from adjoin.autodiff import dependence
 from adjoin.errors import GradientError
 from adjoin.ir import graph
 from adjoin.ir.expr import Const, Expr, Load, Op, Source, postorder
@@ -23,27 +22,19 @@ class _Terms(enum.Flag):
     OTHER = FIXED | LINEAR
 
 
-def check(outputs: Sequence[Tensor], inputs: Iterable[Tensor]) -> None:
-    """Refuse any rule between `inputs` and `outputs` that is not plainly linear."""
-    ruled = sorted((t.stage for t in dependence.reached(outputs, inputs) if t.stage.rule), key=lambda s: s.serial)
-    for rule, stage in {stage.rule: stage for stage in ruled if stage.rule}.items():
-        if not _is_linear(rule):
-            raise GradientError(
-                f"the gradient rule of {rule.name!r} ({stage.origin}) is not linear in its head, or stops the head's "
-                "gradient, so it gives no forward-mode derivative, which jvp, jacfwd and hessian need. "
-                "Use reverse mode, as in jacrev(jacrev(f))."
-            )
-
-
-def _is_linear(rule: GradientRule) -> bool:
-    heads = [dependence.head_for(output) if output.dtype.is_float else None for output in rule.outputs]
-    adjoints = [adjoint for adjoint in rule.adjoints(heads) if adjoint]
-    terms: dict[Source, _Terms] = {head: _Terms.LINEAR for head in heads if head}
+def check(rule: GradientRule, heads: Sequence[Tensor], adjoints: Sequence[Tensor]) -> None:
+    """Refuse a rule unless the `adjoints` that it gave are plainly linear in `heads`."""
+    terms: dict[Source, _Terms] = dict.fromkeys(heads, _Terms.LINEAR)
     for part in graph.parts(adjoints):
         # A cycle starts from zero, and gains terms until it has them all.
         while any([_gains_terms(stage, terms) for stage in part]) and len(part) > 1:
             pass
-    return not any(_Terms.FIXED in terms[adjoint] for adjoint in adjoints)
+    if any(_Terms.FIXED in terms[adjoint] for adjoint in adjoints):
+        raise GradientError(
+            f"the gradient rule of {rule.name!r} ({rule.outputs[0].stage.origin}) is not linear in its head, or stops "
+            "the head's gradient, so it gives no forward-mode derivative, which jvp, jacfwd and hessian need. "
+            "Give custom_gradient a tangent=, or use reverse mode, as in jacrev(jacrev(f))."
+        )
 
 
 def _gains_terms(stage: Stage, terms: dict[Source, _Terms]) -> bool:

@@ -122,10 +122,7 @@ class _Reverse:
     def through_rule(self, rule: GradientRule, heads: list[Tensor | None]) -> None:
         for tensor in rule.captured:
             if tensor in self.active:
-                raise GradientError(
-                    f"the function {rule.name!r} has a custom gradient, but captures {tensor.stage}, which needs a "
-                    "gradient too. Pass that tensor as an argument, and give its adjoint in the rule."
-                )
+                raise captures_active(rule, tensor)
         if self.active.isdisjoint(rule.deps):
             return
         for dep, adjoint in zip(rule.deps, rule.adjoints(heads), strict=True):
@@ -148,6 +145,13 @@ class _Reverse:
                 if self.keeps_apart:
                     added = _kept_apart(stage, update, added)
                 self.contributions.setdefault(read.source, []).append((added, stage.origin))
+
+
+def captures_active(rule: GradientRule, tensor: Tensor) -> GradientError:
+    return GradientError(
+        f"the function {rule.name!r} has a custom gradient, but captures {tensor.stage}, which needs a "
+        "gradient too. Pass that tensor as an argument, and give its adjoint in the rule."
+    )
 
 
 def _kept_apart(stage: Stage, forward: Update, added: Update) -> Update:

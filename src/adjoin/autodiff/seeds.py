@@ -33,53 +33,69 @@ def seeds(stage: Stage, heads: list[Tensor | None]) -> list[Seeds]:
         case "max" | "min" if head:
             return _of_extreme(stage, head)
         case "prod" if head and isinstance(stage, Compute):
-            part = build.op("adjoint_mul", head(*stage.axes), _product_of_others(stage))
+            part = build.op("adjoint_mul", head(*stage.axes), product_of_others(stage))
             return [[(stage.values[0], Adjoint(stage.guard, part))]]
-    raise GradientError(
+    raise unknown_reducer(stage)
+
+
+def unknown_reducer(stage: Stage) -> GradientError:
+    assert stage.reducer is not None
+    return GradientError(
         f"cannot differentiate {stage}: only sum, max, min and prod have a known gradient, and it reduces with "
-        f"{stage.reducer.name!r}. Give its gradient with adjoin.custom_gradient, or cut it with te.stop_gradient."
+        f"{stage.reducer.name!r}. Give its gradient with adjoin.custom_gradient, or cut it with adjoin.stop_gradient."
     )
 
 
 def _of_sum(update: Update, head: Expr) -> Seeds:
-    [value] = update.values
-    if (factors := summed_factors(value)) and all(_is_reused(a, update) for a in factors):
+    if factors := contracted(update):
         # Plain products, so that the adjoint of a contraction is a contraction.
         a, b = factors
         return [(one, Adjoint(update.guard, build.op("mul", head, other))) for one, other in ((a, b), (b, a))]
-    return [(value, Adjoint(update.guard, head))]
+    return [(update.values[0], Adjoint(update.guard, head))]
+
+
+def contracted(update: Update) -> tuple[Expr, ...]:
+    """The two factors of a sum's term, if each is used at several points; otherwise none."""
+    factors = summed_factors(update.values[0])
+    return factors if all(_is_reused(factor, update) for factor in factors) else ()
 
 
 def _is_reused(factor: Expr, update: Update) -> bool:
     return factor.reads and any(axis not in factor.free and axis.extent is not index.ONE for axis in update.axes)
 
 
+class Ties:
+    """The values that equal a maximum or a minimum share its derivative. A NaN gives NaN to all that it came from."""
+
+    def __init__(self, stage: Stage) -> None:
+        assert stage.reducer is not None
+        dtype, self._is_max = stage.dtypes[0].arithmetic, stage.reducer.kind == "max"
+        self._best = (stage if stage.dtypes == (dtype,) else replace(stage, dtypes=(dtype,))).outputs[0]
+        # A planned sum of ones is exact, but a scatter's would stall.
+        points = sum(index.mul(*graph.extents(update.axes)).interval[1] for update in stage.updates)
+        counter = dtype if isinstance(stage, Compute) else INT32 if points <= INT32.highest else INT64
+        counting = [replace(update, values=(build.cast(self.holds(update), counter),)) for update in stage.updates]
+        counted, total = stage.with_updates(counting, stage.shape), reducers.builtin("sum", counter)
+        [self._count] = replace(counted, name=f"{stage.name}.ties", dtypes=(counter,), reducer=total).outputs
+
+    def holds(self, update: Update) -> Expr:
+        """Whether the update's value is one of them."""
+        pair = update.values[0], self._best(*update.indices)
+        return logic.negate(build.op("lt", *(pair if self._is_max else pair[::-1])))
+
+    def share(self, whole: Expr, *i: Expr) -> Expr:
+        best = self._best(*i)
+        count = logic.select(build.op("ne", best, best), best, build.cast(self._count(*i), best.dtype))
+        return build.op("adjoint_div", whole, count)
+
+
 def _of_extreme(stage: Stage, head: Tensor) -> list[Seeds]:
-    """Ties share the adjoint equally. A NaN result gives NaN to all that it came from."""
-    assert stage.reducer is not None
-    dtype, is_max = head.dtype, stage.reducer.kind == "max"
-    best = (stage if stage.dtypes == (dtype,) else replace(stage, dtypes=(dtype,))).outputs[0]
-
-    def is_tied(update: Update) -> Expr:
-        pair = update.values[0], best(*update.indices)
-        return logic.negate(build.op("lt", *(pair if is_max else pair[::-1])))
-
-    # A planned sum of ones is exact, but a scatter's would stall.
-    points = sum(index.mul(*graph.extents(update.axes)).interval[1] for update in stage.updates)
-    counter = dtype if isinstance(stage, Compute) else INT32 if points <= INT32.highest else INT64
-    counting = [replace(update, values=(build.cast(is_tied(update), counter),)) for update in stage.updates]
-    counted, total = stage.with_updates(counting, stage.shape), reducers.builtin("sum", counter)
-    [ties] = replace(counted, name=f"{stage.name}.ties", dtypes=(counter,), reducer=total).outputs
-
-    def part_at(*i: Expr) -> Expr:
-        count = logic.select(build.op("ne", best(*i), best(*i)), best(*i), build.cast(ties(*i), dtype))
-        return build.op("adjoint_div", head(*i), count)
-
-    part = graph.tabulate(f"d_{stage.name}", stage.shape, part_at, origin=stage.origin)
-    return [[(u.values[0], Adjoint(u.guard, or_zero(is_tied(u), part(*u.indices))))] for u in stage.updates]
+    ties = Ties(stage)
+    part = graph.tabulate(f"d_{stage.name}", stage.shape, lambda *i: ties.share(head(*i), *i), origin=stage.origin)
+    return [[(u.values[0], Adjoint(u.guard, or_zero(ties.holds(u), part(*u.indices))))] for u in stage.updates]
 
 
-def _product_of_others(stage: Compute) -> Expr:
+def product_of_others(stage: Compute) -> Expr:
     """The product of all factors but the one at the reduction axes.
 
     It never divides, so it is right at zeros, to any order. The factors form a tree; the answer is the

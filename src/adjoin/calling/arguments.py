@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from adjoin.calling import frameworks, statics
-from adjoin.captures.contents import items_of
+from adjoin.captures.contents import are_same, items_of
 from adjoin.errors import TraceError
 from adjoin.language import nesting, overwrites
 from adjoin.language.nesting import Path
@@ -40,7 +40,7 @@ class Arguments:
         self.leaves: list[Leaf] = []
         self.kinds: dict[str, Path] = {}  # the first array of each framework
         self._settled: dict[Path, Any] = {}  # the value of each of a framework's symbols that must be static
-        self.key = positional, *[(name, nesting.describe(self._describe, value, (name,))) for name, value in named]
+        self.key = positional, *[(name, statics.describe(value, (name,), self._describe)) for name, value in named]
         if self._settled:
             self.named = _with(named, self._settled)
         if len(self.kinds) > 1:
@@ -84,14 +84,20 @@ class Arguments:
     def fixed(self) -> dict[str, Any]:
         """The values that are not passed at run time, by name."""
         passed = {leaf.path for leaf in self.leaves}
-        found = (item for name, value in self.named for item in nesting.leaves(value, name).items())
-        return {nesting.show(path): leaf for path, leaf in found if path not in passed}
+        found: dict[Path, Any] = {}
+        for name, value in _with(self.named, dict.fromkeys(passed)):
+            # An object counts too, without its arrays, since the function may call its methods.
+            boxes = nesting.containers(value, (name,), statics.is_frozen)
+            found |= {path: box for path, box in boxes.items() if not nesting.is_builtin(box)}
+            found |= nesting.leaves(value, name, statics.is_frozen)
+        return {nesting.show(path): value for path, value in found.items()}
 
 
 def _with(named: Named, replaced: Mapping[Path, Any]) -> Named:
-    return [
-        (name, nesting.map_leaves(lambda leaf, path: replaced.get(path, leaf), value, (name,))) for name, value in named
-    ]
+    def leaf(value: Any, path: Path) -> Any:
+        return replaced.get(path, value)
+
+    return [(name, nesting.map_leaves(leaf, value, (name,), statics.is_frozen)) for name, value in named]
 
 
 def run(fn: Callable[..., Any], named: Named, positional: int, stand_ins: Mapping[Path, Any]) -> Any:
@@ -100,22 +106,23 @@ def run(fn: Callable[..., Any], named: Named, positional: int, stand_ins: Mappin
     for tensor in tensors.values():
         overwrites.aliases(tensor)  # which makes one with no axes an array, and not a scalar
     named = _with(named, stand_ins)
-    before = [(path, box, items_of(box)) for name, value in named for path, box in _containers(value, (name,))]
+    boxes = (item for name, value in named for item in nesting.containers(value, (name,), statics.is_frozen).items())
+    before = [(path, box, _contents(box)) for path, box in boxes]
     result = fn(*(value for _, value in named[:positional]), **dict(named[positional:]))
     for path, box, contents in before:
-        if list(map(id, items_of(box))) != list(map(id, contents)):
+        if not are_same(_contents(box), contents):
             name, kind = nesting.show(path), type(box).__name__
             raise TraceError(
                 f"the function changes its argument {name!r}, a {kind}, but the caller's {kind} would not change. "
-                f"Work on a copy, such as {kind}({name}), and return it."
+                f"Work on a copy, such as {kind if nesting.is_builtin(box) else 'copy.copy'}({name}), and return it."
             )
     outputs = (leaf for leaf in nesting.leaves(result, "result").values() if isinstance(leaf, Operators))
     overwrites.check_used(tensors, functools.cache(lambda: [part for y in outputs for part in as_tensor(y).parts]))
     return result
 
 
-def _containers(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
-    if nesting.is_container(value):
-        yield path, value
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _containers(item, (*path, key))
+def _contents(box: Any) -> list[Any]:
+    """Without the containers that a registered class makes anew each time that it is flattened."""
+    if nesting.is_registered(box):
+        return items_of(nesting.leaves(box, ""))
+    return items_of(nesting.flatten(box).items)

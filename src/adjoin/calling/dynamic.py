@@ -53,7 +53,7 @@ def check_keys(dynamic: Dynamic, named: Sequence[tuple[str, Any]]) -> None:
 def _check_keys(names: Any, value: Any, path: Path) -> None:
     if names is None or value is None or _is_axis_names(names) or not nesting.is_container(value):
         return
-    items = value if isinstance(value, dict) else dict(enumerate(value))
+    items = nesting.flatten(value).items
     given = names if isinstance(names, Mapping) else dict(enumerate(names)) if isinstance(names, tuple | list) else {}
     for key, inner in given.items():
         if key not in items:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from adjoin.calling.arguments import Named, run
+from adjoin.calling.statics import is_frozen
 from adjoin.captures import owners
 from adjoin.ir import build, dtypes, graph
 from adjoin.ir.dtypes import FLOAT64, DType
@@ -36,7 +37,7 @@ def call(fn: Callable[..., Any], named: Named, positional: int, static: set[str]
     Until then the graph is the one that the plain function makes, and a float is still a number.
     """
     outer = tracing.current()
-    values = {path: leaf for name, value in named for path, leaf in nesting.leaves(value, name).items()}
+    values = {path: leaf for name, value in named for path, leaf in nesting.leaves(value, name, is_frozen).items()}
     data = {path: leaf for path, leaf in values.items() if path[0] not in static}
     default = tracing.default_float_for(filter(None, map(_dtype, data.values())), outer.float_of_integers)
     inner = replace(outer, default_float=default, is_jitted=True)

@@ -9,7 +9,7 @@ from itertools import compress
 from typing import Any, TypeVar
 
 from adjoin import debugging
-from adjoin.autodiff import dependence, linearity, residuals
+from adjoin.autodiff import dependence, forward, residuals
 from adjoin.autodiff.reverse import adjoints
 from adjoin.driver.program import Program
 from adjoin.driver.target import Target
@@ -88,9 +88,13 @@ class Operator:
         return tuple(tensor in found for tensor in self.inputs)
 
     @_remembered
-    def check_linear(self, needed: Flags) -> None:
-        """Refuse a gradient that is not linear in its heads."""
-        linearity.check(self.outputs, compress(self.inputs, needed))
+    def tangent(self, needed: Flags) -> Operator:
+        """From the inputs and a tangent for each `needed` one, to the tangent of each output that is `varying`."""
+        given = {tensor: _like(tensor, f"{tensor.name}.tangent") for tensor in compress(self.inputs, needed)}
+        outputs = [*compress(self.outputs, self.varying(needed))]
+        found = forward.tangents(outputs, {t: stages.converted(one, t.dtype.arithmetic) for t, one in given.items()})
+        results = [stages.converted(one or forward.zeros(t), t.dtype) for one, t in zip(found, outputs, strict=True)]
+        return self.derived([*self.inputs, *given.values()], results)
 
     @_remembered
     def gradient(self, needed: Flags, headed: Flags) -> Operator:
@@ -137,14 +141,17 @@ class Operator:
         return Operator([*inputs.values()], outputs, self.target, self._equal, self._given, assumed=self.assumed)
 
     @_remembered
-    def split(self, needed: Flags) -> ForwardBackward:
+    def split(self, needed: Flags, has_residuals: bool = True) -> ForwardBackward:
         """The forward and backward passes for the gradients of the `needed` inputs."""
         whole = self._full_gradient(needed)
-        saved = residuals.to_save(self.outputs, whole.outputs, whole.inputs[len(self.inputs) :])
+        if has_residuals:
+            saved = residuals.to_save(self.outputs, whole.outputs, whole.inputs[len(self.inputs) :])
+        else:
+            saved = [self.inputs[at] for at in self.reread(needed)]
         extra = [tensor for tensor in saved if tensor not in self.inputs and tensor not in self.outputs]
         values = [*self.inputs, *self.outputs, *extra]
-        forward = self.derived(self.inputs, [*self.outputs, *residuals.as_results(extra, self.outputs)], len(extra))
-        return ForwardBackward(self, needed, forward if extra else self, tuple(map(values.index, saved)), tuple(saved))
+        saving = self.derived(self.inputs, [*self.outputs, *residuals.as_results(extra, self.outputs)], len(extra))
+        return ForwardBackward(self, needed, saving if extra else self, tuple(map(values.index, saved)), tuple(saved))
 
     @_remembered
     def batched(self, mapped: Flags, size: Expr) -> Operator:
@@ -168,12 +175,20 @@ class ForwardBackward:
     @_remembered
     def backward(self, headed: Flags) -> Operator:
         """From the saved values and a head for each `headed` output, to the gradient of each input `reached`."""
-        gradient = self.whole.gradient(self.needed, headed)
+        heads = self.whole.gradient(self.needed, headed).inputs[len(self.whole.inputs) :]
+        return self._from_saved(heads, self.whole.reached_gradients(self.needed, headed))
+
+    @_remembered
+    def tangent(self) -> Operator:
+        """`Operator.tangent`, with the saved values in place of the inputs. It may still read some of those."""
+        tangent = self.whole.tangent(self.needed)
+        return self._from_saved(tangent.inputs[len(self.whole.inputs) :], tangent.outputs)
+
+    def _from_saved(self, others: Sequence[Tensor], outputs: Sequence[Tensor]) -> Operator:
         stand_ins = {tensor: _like(tensor, tensor.name) for tensor in self._tensors}
         states = [stage.outputs[0] for stage in graph.stages(self.whole.outputs) if isinstance(stage, graph.State)]
         aliases = {state: stand_ins[graph.untied(state)] for state in states if graph.untied(state) in stand_ins}
-        outputs = transform.Substitution(stand_ins | aliases)(self.whole.reached_gradients(self.needed, headed))
-        return self.whole.derived([*stand_ins.values(), *gradient.inputs[len(self.whole.inputs) :]], outputs)
+        return self.whole.derived([*stand_ins.values(), *others], transform.Substitution(stand_ins | aliases)(outputs))
 
 
 def _like(tensor: Tensor, name: str, *prefix: Expr) -> Tensor:

@@ -68,10 +68,10 @@ def _form(aspect: str, path: Path, key: object, cure: str) -> _Form:
 
 
 def _forms(value: Any, path: Path, passed: Mapping[Path, tuple[Leaf, Pattern]]) -> Iterator[_Form]:
-    if nesting.is_container(value):
-        items = value if isinstance(value, dict) else dict(enumerate(value))
+    if nesting.is_container(value) and not statics.is_frozen(value):
+        items, fixed = nesting.flatten(value)
         cure = "Keep its length and keys fixed, or stack its items into one array and name that axis in dynamic=."
-        yield _form("structure", path, (type(value), *items), cure)
+        yield _form("structure", path, (type(value), statics.describe(fixed, path), *items), cure)
         for key, item in items.items():
             yield from _forms(item, (*path, key), passed)
     elif path in passed:

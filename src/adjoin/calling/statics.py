@@ -6,13 +6,16 @@ import dataclasses
 import enum
 import functools
 import types
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from adjoin.calling import frameworks
 from adjoin.errors import TraceError
 from adjoin.language import nesting
 from adjoin.language.nesting import Path
+from adjoin.language.operators import Operators
 
 _FROZEN = (int, str, bytes, range, type, enum.Enum, np.dtype, np.integer, np.bool_, types.NoneType, types.EllipsisType)
 _SIMPLE = frozenset({int, bool, str, types.NoneType, types.FunctionType})
@@ -20,6 +23,23 @@ _SIMPLE = frozenset({int, bool, str, types.NoneType, types.FunctionType})
 
 class Traceable:
     """A callable of ours that is as fixed as a plain function."""
+
+
+def is_frozen(value: Any) -> bool:
+    """Whether it is a frozen dataclass with no array in its fields. That is one fixed value, floats and all."""
+    if nesting.is_builtin(value) or nesting.is_registered(value) or not _is_frozen_dataclass(value):
+        return False
+    held = nesting.leaves([getattr(value, field.name, None) for field in dataclasses.fields(value)], "").values()
+    return not any(isinstance(leaf, np.ndarray | Operators) or frameworks.framework_of(leaf) for leaf in held)
+
+
+def _is_frozen_dataclass(value: Any) -> bool:
+    return dataclasses.is_dataclass(type(value)) and value.__dataclass_params__.frozen
+
+
+def describe(value: Any, path: Path, of_leaf: Callable[[Any, Path], object] | None = None) -> object:
+    """A key for a nested value. That of each leaf is its `key`, unless `of_leaf` gives it."""
+    return nesting.describe(of_leaf or key, value, path, key, is_frozen)
 
 
 def simple_key(value: Any) -> object:
@@ -50,18 +70,18 @@ def key(value: Any, path: Path) -> object:
         case slice():
             parts = value.start, value.stop, value.step
         case frozenset():
-            return frozenset(nesting.describe(key, item, path) for item in value)
-        case _ if dataclasses.is_dataclass(value) and value.__dataclass_params__.frozen:  # type: ignore[union-attr]
+            return frozenset(describe(item, path) for item in value)
+        case _ if _is_frozen_dataclass(value):
             parts = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         case np.ndarray():
             raise TraceError(
                 f"the array {nesting.show(path)!r} is masked, is named in static=, or is inside a frozen value. "
-                "Pass a plain array, alone or in a tuple, list or dict."
+                "Pass a plain array, alone or in a tuple, list, dict or dataclass."
             )
         case _:
             raise TraceError(
                 f"the argument {nesting.show(path)!r} is a {type(value).__module__}.{type(value).__qualname__}, which "
                 "is not an array or a fixed value. It could change unseen between calls: pass its arrays as "
-                "arguments."
+                "arguments, or give its class to adjoin.register_container."
             )
-    return type(value), nesting.describe(key, parts, path)
+    return type(value), describe(parts, path)

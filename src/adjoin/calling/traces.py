@@ -75,7 +75,7 @@ class Trace:
 
         with tracing.entered(context):
             result = arguments.call(fn, [Expr(t(), weak=True) if leaf.is_weak else Tensor(t) for leaf, t in pairs])
-            self.unflatten = _unflattener(nesting.map_leaves(noted, result))
+            self.unflatten = _unflattener(nesting.map_leaves(noted, result, (), statics.is_frozen))
         assumptions.is_closed = True
         self.assumed = tuple(assumptions.conditions)
         self.operator = Operator(inputs, outputs, target, dynamic.solved(assumptions.equal), assumed=self.assumed)
@@ -103,7 +103,7 @@ def _key_of_fixed(result: Any) -> object:
     except TraceError:
         raise TraceError(
             f"the function returned a {type(result).__name__}, which is not a tensor or a fixed value. "
-            "Return tensors, alone or in tuples, lists and dicts."
+            "Return tensors, alone or in tuples, lists, dicts and dataclasses."
         ) from None
 
 
@@ -112,7 +112,13 @@ def _unflattener(template: Any) -> Callable[[list[Array]], Any]:
         return operator.itemgetter(0)
     if type(template) in (list, tuple) and all(isinstance(item, _Result) for item in template):
         return type(template)
-    return lambda arrays: nesting.map_leaves(lambda a, _: arrays[a.position] if isinstance(a, _Result) else a, template)
+
+    def is_fixed(box: Any) -> bool:
+        return statics.is_frozen(box) and not nesting.holds(box, _Result)
+
+    return lambda arrays: nesting.map_leaves(
+        lambda a, _: arrays[a.position] if isinstance(a, _Result) else a, template, (), is_fixed
+    )
 
 
 # Kept for each signature, so that train() and eval() can alternate. Each may hold copies of arrays.

@@ -206,6 +206,8 @@ class GradientRule:
     adjoints: Callable[[Sequence[Tensor | None]], Sequence[Tensor | None]]
     captured: tuple[Tensor, ...] = ()  # read by the function, though the rule knows nothing of them
     outputs: tuple[Tensor, ...] = ()  # set once the stages that carry this rule exist
+    # From a tangent for each dep to one for each output. Without it, forward mode transposes `adjoints`.
+    tangent: Callable[[Sequence[Tensor | None]], Sequence[Tensor | None]] | None = None
 
 
 def next_serial() -> int:

@@ -149,17 +149,27 @@ class Substitution:
     def _rule(self, rule: GradientRule) -> GradientRule:
         """The user's function still sees the tensors that it was written for. What it makes is then copied."""
 
-        def adjoints(heads: Sequence[Tensor | None]) -> list[Tensor | None]:
+        def forked() -> Substitution:
             inner = copy.copy(self)
             inner.copies, inner._rules = dict(self.copies), dict(self._rules)
+            return inner
+
+        def adjoints(heads: Sequence[Tensor | None]) -> list[Tensor | None]:
+            inner = forked()
             stand_ins = [
                 head and inner.stand_in(output, head) for head, output in zip(heads, rule.outputs, strict=True)
             ]
             parts = zip(rule.adjoints(stand_ins), rule.deps, strict=True)
             return [part and inner.fitted(part, dep) for part, dep in parts]
 
+        def tangent(given: Sequence[Tensor | None]) -> list[Tensor | None]:
+            assert rule.tangent
+            inner, pairs = forked(), zip(given, rule.deps, strict=True)
+            stand_ins = [one and (inner.stand_in(dep, one) if dep in self.copies else one) for one, dep in pairs]
+            return [made and inner([made])[0] for made in rule.tangent(stand_ins)]
+
         deps, captured = (tuple(self.copies.get(t, t) for t in group) for group in (rule.deps, rule.captured))
-        return GradientRule(rule.name, deps, adjoints, captured)
+        return GradientRule(rule.name, deps, adjoints, captured, tangent=rule.tangent and tangent)
 
 
 def sources(stage: Stage) -> tuple[Tensor, ...]:

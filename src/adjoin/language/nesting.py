@@ -1,50 +1,161 @@
-"""Tuples, lists and dicts of values, to any depth."""
+"""Tuples, lists, dicts, dataclasses and registered classes of values, to any depth."""
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 from collections import OrderedDict
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from adjoin.errors import ArgumentError
 
 Path = tuple[Any, ...]
+IsLeaf = Callable[[Any], bool] | None  # says which containers are not to be opened
+
+_registered: dict[type, tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]] = {}
+
+
+class Field(str):
+    """The name of an attribute, as a key in a path."""
+
+    __slots__ = ()
+
+
+class Flat(NamedTuple):
+    """One level of a container."""
+
+    items: dict[Any, Any]
+    fixed: Any = None  # what it holds besides, which no transform touches
+
+
+def register_container(
+    kind: type, flatten: Callable[[Any], tuple[Iterable[Any], Any]], unflatten: Callable[[Any, Any], Any]
+) -> None:
+    """Let jitted functions, loops and transforms look inside the instances of `kind`.
+
+    `flatten(value)` gives `(children, fixed)`, and `unflatten(fixed, children)` makes an instance again. The children
+    may be arrays or containers. `fixed` is treated as a static argument is.
+    """
+    if not (isinstance(kind, type) and callable(flatten) and callable(unflatten)):
+        raise ArgumentError(
+            f"register_container is given {kind!r:.80}, {flatten!r:.80} and {unflatten!r:.80}. "
+            "Give a class, and the two functions that take an instance apart and put it together."
+        )
+    if kind in _registered or kind in (tuple, list, dict, OrderedDict):
+        raise ArgumentError(f"{kind.__qualname__} is a container already. Register each class once.")
+    _registered[kind] = flatten, unflatten
+
+
+def is_builtin(value: Any) -> bool:
+    """Whether it is a tuple, a list, a dict or a named tuple."""
+    return type(value) in (tuple, list, dict, OrderedDict) or (isinstance(value, tuple) and hasattr(value, "_make"))
+
+
+def is_registered(value: Any) -> bool:
+    return type(value) in _registered
 
 
 def is_container(value: Any) -> bool:
-    return type(value) in (tuple, list, dict, OrderedDict) or (isinstance(value, tuple) and hasattr(value, "_make"))
+    kind = type(value)
+    if is_builtin(value) or kind in _registered:
+        return True
+    return hasattr(kind, "__dataclass_fields__") and not kind.__module__.startswith("adjoin.")
+
+
+def flatten(box: Any) -> Flat:
+    if type(box) in _registered:
+        match _registered[type(box)][0](box):
+            case (Iterable() as children, fixed):
+                return Flat(dict(enumerate(children)), fixed)
+        raise ArgumentError(f"the flatten of {type(box).__qualname__} must return a pair (children, fixed).")
+    if is_builtin(box):
+        return Flat(box if isinstance(box, dict) else dict(enumerate(box)))
+    fields = dataclasses.fields(box)
+    held = {field.name: getattr(box, field.name) for field in fields if hasattr(box, field.name)}
+    # What __post_init__ has added is data too. A cached property is computed again, from the new items.
+    for name, value in getattr(box, "__dict__", {}).items():
+        if not isinstance(getattr(type(box), name, None), functools.cached_property):  # noqa: TID251
+            held[name] = value
+    fixed = {field.name: held.pop(field.name) for field in fields if field.metadata.get("static")}
+    return Flat({Field(name): value for name, value in held.items()}, fixed)
+
+
+def unflatten(like: Any, flat: Flat) -> Any:
+    """A container of the same kind as `like`."""
+    kind = type(like)
+    if kind in _registered:
+        return _registered[kind][1](flat.fixed, tuple(flat.items.values()))
+    if isinstance(like, dict):
+        return kind(flat.items)
+    if is_builtin(like):
+        return getattr(like, "_make", kind)(flat.items.values())
+    # Without its constructor, which may check or change what it is given.
+    made = object.__new__(kind)
+    for name, value in (flat.items | flat.fixed).items():
+        object.__setattr__(made, str(name), value)
+    return made
+
+
+def _is_opened(value: Any, is_leaf: IsLeaf) -> bool:
+    return is_container(value) and not (is_leaf and is_leaf(value))
 
 
 def holds(value: Any, kind: type) -> bool:
     if not is_container(value):
         return isinstance(value, kind)
-    return any(holds(item, kind) for item in (value.values() if isinstance(value, dict) else value))
+    return any(holds(item, kind) for item in (value if type(value) in (tuple, list) else flatten(value).items.values()))
 
 
-def map_leaves(function: Callable[[Any, Path], Any], value: Any, path: Path = ()) -> Any:
+def map_leaves(function: Callable[[Any, Path], Any], value: Any, path: Path = (), is_leaf: IsLeaf = None) -> Any:
     """The same nesting, with `function(leaf, the keys that lead to it)` for each leaf."""
-    if not is_container(value):
+    if not _is_opened(value, is_leaf):
         return function(value, path)
-    if isinstance(value, dict):
-        return type(value)((key, map_leaves(function, item, (*path, key))) for key, item in value.items())
-    items = [map_leaves(function, item, (*path, at)) for at, item in enumerate(value)]
-    return getattr(value, "_make", type(value))(items)
+    items, fixed = flatten(value)
+    mapped = {key: map_leaves(function, item, (*path, key), is_leaf) for key, item in items.items()}
+    return unflatten(value, Flat(mapped, fixed))
 
 
-def leaves(value: Any, name: str) -> dict[Path, Any]:
+def leaves(value: Any, name: str, is_leaf: IsLeaf = None) -> dict[Path, Any]:
     """Each leaf but None, by its path from `name`."""
     found: dict[Path, Any] = {}
-    map_leaves(lambda leaf, path: leaf is None or found.setdefault(path, leaf), value, (name,))
+
+    def visit(item: Any, path: Path) -> None:
+        if _is_opened(item, is_leaf):
+            for key, inner in flatten(item).items.items():
+                visit(inner, (*path, key))
+        elif item is not None:
+            found[path] = item
+
+    visit(value, (name,))
     return found
 
 
-def describe(function: Callable[[Any, Path], object], value: Any, path: Path) -> object:
-    """Like `map_leaves`, but the result can be a key."""
-    if not is_container(value):
+def containers(value: Any, path: Path, is_leaf: IsLeaf = None) -> dict[Path, Any]:
+    """`value` and the containers in it, by their paths."""
+    if not _is_opened(value, is_leaf):
+        return {}
+    inner = (containers(item, (*path, key), is_leaf) for key, item in flatten(value).items.items())
+    return {path: value} | {at: box for boxes in inner for at, box in boxes.items()}
+
+
+def describe(
+    function: Callable[[Any, Path], object],
+    value: Any,
+    path: Path,
+    of_fixed: Callable[[Any, Path], object] | None = None,
+    is_leaf: IsLeaf = None,
+) -> object:
+    """Like `map_leaves`, but the result can be a key. `of_fixed` describes the leaves of what is fixed."""
+    if not _is_opened(value, is_leaf):
         return function(value, path)
-    if isinstance(value, dict):
-        return type(value), *[(type(k), k, describe(function, item, (*path, k))) for k, item in value.items()]
-    return type(value), *[describe(function, item, (*path, at)) for at, item in enumerate(value)]
+    if type(value) in (tuple, list):
+        return type(value), *[describe(function, v, (*path, k), of_fixed, is_leaf) for k, v in enumerate(value)]
+    items, fixed = flatten(value)
+    parts = [(type(k), k, describe(function, v, (*path, k), of_fixed, is_leaf)) for k, v in items.items()]
+    return type(value), fixed is None or describe(of_fixed or function, fixed, path, None, is_leaf), *parts
 
 
 def show(path: Path) -> str:
     """An argument's name, followed by the keys into it."""
-    return str(path[0]) + "".join(f"[{key!r}]" for key in path[1:])
+    return str(path[0]) + "".join(f".{key}" if isinstance(key, Field) else f"[{key!r}]" for key in path[1:])

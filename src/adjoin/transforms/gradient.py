@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,15 +11,18 @@ from typing import Any
 import numpy as np
 
 from adjoin import debugging
+from adjoin.autodiff import forward
 from adjoin.autodiff.reverse import adjoints
+from adjoin.captures.contents import is_torch
 from adjoin.errors import DTypeError, GradientError, ShapeError
 from adjoin.ir import build, graph, logic, transform, walks
 from adjoin.ir import expr as ir
 from adjoin.ir.graph import GradientRule, Input
-from adjoin.language import callbacks, reduction, sizes, stages, tracing
+from adjoin.language import callbacks, nesting, reduction, sizes, stages, tracing
 from adjoin.language.functions import cast
+from adjoin.language.operators import Operators
 from adjoin.language.scalar import Expr
-from adjoin.language.tensor import Tensor, as_node, listed
+from adjoin.language.tensor import Tensor, as_node, as_tensor, is_array, listed
 
 Override = Mapping[Tensor, tuple[Sequence[Tensor], Callable[..., Any]]]
 
@@ -37,7 +41,7 @@ def gradient(output: Any, inputs: Any, head: Any = None, override: Override | No
     start = graph.next_serial()
     given = listed(inputs)
     variables = [_differentiable(_variable(value)) for value in given]
-    weights = _identity(result) if head is None else _as_adjoint(head, result)
+    weights = identity(result) if head is None else _as_adjoint(head, result)
     prefix = weights.shape[: max(len(weights.shape) - len(result.shape), 0)]
     if not sizes.shapes_agree(weights.shape[len(prefix) :], result.shape):
         raise ShapeError(
@@ -47,7 +51,7 @@ def gradient(output: Any, inputs: Any, head: Any = None, override: Override | No
     rules = {} if override is None else _rules(override)
     _check_used(result, variables, rules)
     one = graph.placeholder(weights.name, result.shape, weights.dtype) if prefix else weights
-    found = adjoints([(result, one)], variables, rules, keeps_apart=debugging.checks_nan())
+    found = pulled_back([(result, one)], variables, rules)
     if prefix:
         found = transform.Substitution({one: weights}, prefix)(found)
     wanted = [a.element if isinstance(a, Expr) else t.dtype for a, t in zip(given, variables, strict=True)]
@@ -55,6 +59,15 @@ def gradient(output: Any, inputs: Any, head: Any = None, override: Override | No
     for tensor in gradients:
         tensor.stage.gradient_of.append(result)
     return [Tensor(t) for t in gradients]
+
+
+def pulled_back(
+    heads: Sequence[tuple[graph.Tensor, graph.Tensor]],
+    variables: Sequence[graph.Tensor],
+    rules: Mapping[graph.Tensor, GradientRule] | None = None,
+) -> list[graph.Tensor]:
+    """The walk that every transform in reverse mode takes."""
+    return adjoints(heads, variables, rules or {}, keeps_apart=debugging.checks_nan())
 
 
 def _check_used(
@@ -112,7 +125,7 @@ def _as_adjoint(value: Any, of: graph.Tensor) -> graph.Tensor:
     return as_node(cast(value, of.dtype.arithmetic))
 
 
-def _identity(output: graph.Tensor) -> graph.Tensor:
+def identity(output: graph.Tensor) -> graph.Tensor:
     rank = len(output.shape)
 
     def element(*i: ir.Expr) -> ir.Expr:
@@ -165,6 +178,25 @@ def _checked_adjoints(given: Any, deps: Sequence[graph.Tensor | None], name: str
     return found
 
 
+def _checked_tangents(given: Any, outputs: Sequence[graph.Tensor], name: str) -> list[graph.Tensor | None]:
+    values = list(given) if isinstance(given, list | tuple) else [given]
+    if len(values) != len(outputs):
+        raise GradientError(
+            f"the tangent rule of {name!r} gave {len(values)} tangents for {len(outputs)} outputs. "
+            "Give one for each output, with None for zero."
+        )
+    found = [
+        None if v is None or not y.dtype.is_float else _as_adjoint(v, y) for v, y in zip(values, outputs, strict=True)
+    ]
+    for tangent, output in zip(found, outputs, strict=True):
+        if tangent and not sizes.shapes_agree(tangent.shape, output.shape):
+            raise ShapeError(
+                f"the tangent rule of {name!r} gave {sizes.describe(tangent)} as the tangent of "
+                f"{sizes.describe(output)}. A tangent has its output's shape."
+            )
+    return found
+
+
 def _copy(tensor: graph.Tensor, rule: GradientRule | None = None) -> graph.Tensor:
     return graph.tabulate(tensor.name, tensor.shape, tensor, rule=rule)
 
@@ -176,12 +208,25 @@ def ruled(tensor: graph.Tensor, rule: GradientRule) -> graph.Tensor:
 
 
 def stop_gradient(tensor: Any) -> Any:
-    """The same values, with no gradient flowing back through them."""
-    if isinstance(tensor, Expr):
-        # The reads stay in the user's stage, under the conditions that guard them.
-        [node] = reduction.map_sources([tensor.node], functools.cache(stopped))
-        return Expr(node, tensor.element, tensor.weak)
-    return Tensor(stopped(as_node(tensor)))
+    """The same values, with no derivative in either mode. `tensor` may be a container."""
+
+    def stop(leaf: Any, _: nesting.Path) -> Any:
+        if isinstance(leaf, Expr):
+            # The reads stay in the user's stage, under the conditions that guard them.
+            [node] = reduction.map_sources([leaf.node], functools.cache(stopped))
+            return Expr(node, leaf.element, leaf.weak)
+        if isinstance(leaf, Operators) or (is_array(leaf) and tracing.current().is_jitted):
+            return Tensor(*map(stopped, as_tensor(leaf).parts))
+        return _stopped_by_framework(leaf)
+
+    return nesting.map_leaves(stop, tensor)
+
+
+def _stopped_by_framework(value: Any) -> Any:
+    if is_torch(value, "Tensor"):
+        return value.detach()
+    jax = sys.modules.get("jax")
+    return jax.lax.stop_gradient(value) if jax and isinstance(value, jax.Array) else value
 
 
 def stopped(tensor: graph.Tensor) -> graph.Tensor:
@@ -190,15 +235,21 @@ def stopped(tensor: graph.Tensor) -> graph.Tensor:
     return ruled(tensor, GradientRule("stop_gradient", (), lambda heads: []))
 
 
-def custom_gradient(fn: Callable[..., Any], rule: Callable[..., Any]) -> Callable[..., Any]:
+def custom_gradient(
+    fn: Callable[..., Any], rule: Callable[..., Any], tangent: Callable[..., Any] | None = None
+) -> Callable[..., Any]:
     """`fn`, a function of tensors, with its gradient given by `rule(output, inputs, head)`.
 
     The rule returns an adjoint for each positional argument of `fn`; None means zero. If `fn`
     returns a tuple, `output` and `head` are tuples.
+
+    Forward mode transposes the rule, unless `tangent(output, inputs, tangents)` gives the tangent of the output.
     """
     name = getattr(fn, "__name__", "function")
     callbacks.signature(fn, "the first argument of custom_gradient", "lambda x: topi.exp(x)")
     callbacks.check(rule, f"the gradient rule of {name!r}", "output", "inputs", "head")
+    if tangent is not None:
+        callbacks.check(tangent, f"the tangent rule of {name!r}", "output", "inputs", "tangents")
 
     @functools.wraps(fn)
     def with_rule(*args: Any, **options: Any) -> Any:
@@ -221,9 +272,17 @@ def custom_gradient(fn: Callable[..., Any], rule: Callable[..., Any]) -> Callabl
             return tuple(map(Tensor, tensors)) if many else Tensor(tensors[0])
 
         def apply(heads: Sequence[graph.Tensor | None]) -> list[graph.Tensor | None]:
-            full = [head or _zeros(t) for head, t in zip(heads, attached.outputs, strict=True)]
+            full = [head or forward.zeros(t) for head, t in zip(heads, attached.outputs, strict=True)]
             with tracing.entered(context):
                 return _checked_adjoints(rule(pack(attached.outputs), inputs(), pack(full)), deps, name)
+
+        def push(given: forward.Tangents) -> forward.Tangents:
+            if tangent is None:
+                return forward.transposed(attached, given)
+            rest = iter(given)
+            with tracing.entered(context):
+                full = [dep and Tensor(next(rest) or forward.zeros(dep)) for dep in deps]
+                return _checked_tangents(tangent(pack(attached.outputs), inputs(), full), attached.outputs, name)
 
         def inner_inputs(tensor: graph.Tensor) -> Sequence[graph.Tensor]:
             stage = tensor.stage
@@ -232,7 +291,7 @@ def custom_gradient(fn: Callable[..., Any], rule: Callable[..., Any]) -> Callabl
             return stage.rule.deps + stage.rule.captured if stage.rule else stage.inputs
 
         captured = tuple(t for t in walks.walk(results, inner_inputs) if t.stage.serial < start)
-        attached = GradientRule(name, tuple(dep for dep in deps if dep), apply, captured)
+        attached = GradientRule(name, tuple(dep for dep in deps if dep), apply, captured, tangent=push)
         attached.outputs = tuple(_copy(tensor, attached) for tensor in results)
         return pack(attached.outputs)
 
@@ -242,7 +301,3 @@ def custom_gradient(fn: Callable[..., Any], rule: Callable[..., Any]) -> Callabl
 def _is_tensor(value: Any) -> bool:
     """Elements such as `x[0]` count, but not weak scalars, whose dtype is still open."""
     return isinstance(value, Tensor | np.ndarray) or (isinstance(value, Expr) and not value.weak)
-
-
-def _zeros(like: graph.Tensor) -> graph.Tensor:
-    return graph.tabulate("zeros", like.shape, lambda *_: build.const(0, like.dtype.arithmetic))

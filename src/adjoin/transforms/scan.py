@@ -128,7 +128,7 @@ def _loop(
 
 def _with_gradient_of(tensor: Node, twin: Node) -> Node:
     """The values of `tensor`. Its gradient flows into `twin`, which has the same values."""
-    return ruled(tensor, GradientRule("checkpoint", (twin,), list))
+    return ruled(tensor, GradientRule("checkpoint", (twin,), list, tangent=list))
 
 
 def _length(sequences: dict[Path, Node], length: Any) -> Expr:

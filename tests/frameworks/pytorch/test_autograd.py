@@ -151,14 +151,37 @@ def test_activation_checkpointing_gives_the_same_gradient(use_reentrant):
     assert_close((xs.grad, w.grad), grad(eager_recurrence(xs, w).sum(), [xs, w]))
 
 
-def test_forward_mode_is_refused_rather_than_dropped():
-    x = torch.ones(3)
-    with forward_ad.dual_level(), pytest.raises(adjoin.Error, match="no forward-mode"):
-        square(forward_ad.make_dual(x, x))
-    with pytest.raises(adjoin.Error, match="no forward-mode"):
-        torch.func.jvp(square, (x,), (x,))
+def test_an_old_kind_of_batched_gradient_is_refused():
     with pytest.raises(adjoin.Error, match=r"Use torch\.func\.jacrev"):
-        torch.autograd.functional.jacobian(square, x, vectorize=True)
+        torch.autograd.functional.jacobian(square, torch.ones(3), vectorize=True)
+
+
+def waves(np, x, w):
+    return np.sin(x * w).cumsum(0) * x, w * 2, x.argmax()
+
+
+def jitted_waves():
+    return adjoin.jit(lambda x, w: waves(adjoin.numpy, x, w))
+
+
+def test_dual_tensors_carry_their_tangents_through_both_passes():
+    def derivatives(fn):
+        x, w = torch.linspace(1, 2, 3, dtype=torch.float64, requires_grad=True), torch.tensor([3.0, 1, 2]).double()
+        with forward_ad.dual_level():
+            y = fn(dual := forward_ad.make_dual(x, w), w)[0]
+            return [forward_ad.unpack_dual(t) for t in (y, *torch.autograd.grad(y.sum(), dual))]
+
+    assert_close(derivatives(jitted_waves()), derivatives(lambda x, w: waves(torch, x, w)))
+
+
+@pytest.mark.parametrize("outer", [torch.func.jacfwd, torch.func.jacrev])
+@pytest.mark.parametrize("inner", [torch.func.jacfwd, torch.func.jacrev])
+def test_forward_and_reverse_mode_nest(outer, inner):
+    def derivatives(fn):
+        x, w = torch.linspace(1, 2, 3, dtype=torch.float64), torch.tensor([3.0, 1, 2]).double()
+        return outer(inner(lambda x, w: fn(x, w)[:2]), (0, 1))(x, w)
+
+    assert_close(derivatives(jitted_waves()), derivatives(lambda x, w: waves(torch, x, w)))
 
 
 # torch.func

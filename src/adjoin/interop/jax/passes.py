@@ -6,12 +6,14 @@ forward pass to the inputs. So every path of that derivative must cross one of t
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from adjoin.calling.arrays import MOST_REMEMBERED
 from adjoin.calling.operators import Flags, Operator
+from adjoin.errors import Error
 from adjoin.ir.dtypes import FLOAT64
 from adjoin.ir.graph import Tensor
 from adjoin.ir.walks import walk
@@ -25,6 +27,7 @@ class Passes:
     saved: tuple[int, ...]  # positions among the inputs and then the results of `forward`
     # Given which outputs have a head. It takes the saved values, then the heads, and serves the inputs that they reach.
     backward: Callable[[Flags], Operator]
+    tangent: Callable[[], Operator]  # it takes the saved values, and then a tangent for each needed input
 
     def __repr__(self) -> str:
         """As it is shown in a jaxpr."""
@@ -37,27 +40,34 @@ def divide(operator: Operator, needed: Flags, has_x64: bool) -> Passes:
     forward, count = split.forward, len(split.saved)
     if not has_x64 and any(tensor.dtype is FLOAT64 for tensor in forward.outputs):
         # It would travel as bits, which have no tangent. So save the inputs alone, and compute it again.
-        return Passes(needed, operator, operator.reread(needed), functools.partial(operator.lean_gradient, needed))
-    fullest = split.backward(tuple(output.dtype.is_float for output in operator.outputs))
+        split = operator.split(needed, False)
+        forward, count = operator, len(split.saved)
+    both = [split.backward(tuple(output.dtype.is_float for output in operator.outputs))]
+    # JAX does not yet say which mode it wants. If forward mode is refused, that is raised when it is asked for.
+    with contextlib.suppress(Error):
+        both.append(split.tangent())
+    derivatives = [output for one in both for output in one.outputs]
 
     # A custom gradient leads to its function's arguments, though the backward pass may read only its result.
-    reached = set(walk(fullest.outputs, _all_sources))
+    reached = set(walk(derivatives, _all_sources))
     unsaved = {at: tensor for at, tensor in enumerate(operator.inputs) if tensor in reached}
 
     @functools.cache
-    def backward(headed: Flags) -> Operator:
-        plain = split.backward(headed)
+    def completed(plain: Operator) -> Operator:
         inputs = [*plain.inputs[:count], *unsaved.values(), *plain.inputs[count:]]
         return plain.derived(inputs, plain.outputs) if unsaved else plain
 
     # A residual that no derivative leads to may have none: the best value of an argmax, or a part of a custom gradient.
-    varying = set(walk(fullest.outputs, _differentiable_sources))
-    fixed = {at for at, stand_in in zip(split.saved, fullest.inputs, strict=False) if stand_in not in varying}
+    varying = set(walk(derivatives, _differentiable_sources))
+    fixed = {at for n, at in enumerate(split.saved) if all(one.inputs[n] not in varying for one in both)}
     first = len(operator.inputs) + len(operator.outputs)
     residuals = enumerate(forward.outputs[len(operator.outputs) :], first)
     results = (*operator.outputs, *(stopped(tensor) if at in fixed else tensor for at, tensor in residuals))
     forward = forward if results == forward.outputs else forward.derived(forward.inputs, results)
-    return Passes(needed, forward, (*split.saved, *unsaved), backward)
+    saved = (*split.saved, *unsaved)
+    return Passes(
+        needed, forward, saved, lambda headed: completed(split.backward(headed)), lambda: completed(split.tangent())
+    )
 
 
 def _all_sources(tensor: Tensor) -> Sequence[Tensor]:

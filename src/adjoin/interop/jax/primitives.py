@@ -81,13 +81,8 @@ def _pull_back(heads: Sequence[Any], *operands: Any, bound: Bound, passes: Passe
 
 
 def _push_forward(*operands: Any, bound: Bound, passes: Passes) -> Any:
-    """Forward mode. A backward pass that is linear in its heads has its transpose as its gradient in them."""
-    bound.operator.check_linear(passes.needed)
-    saved, tangents = operands[: len(passes.saved)], operands[len(passes.saved) :]
-    heads = [jnp.zeros(kind.shape, kind.dtype) for kind in _tangent_types(bound=bound, passes=passes)]
-    of_heads = (False,) * len(saved) + (True,) * len(heads)
-    transposed = passes.backward(bound.varying(passes.needed)).gradient(of_heads, (True,) * len(tangents))
-    return _call_p.bind(*saved, *heads, *tangents, bound=bound.to(transposed))
+    found = _call_p.bind(*operands, bound=bound.to(passes.tangent()))
+    return list(compress(found, compress(bound.varying(passes.needed), bound.operator.varying(passes.needed))))
 
 
 def _batch_tangent(_: Any, operands: Sequence[Any], axes: Sequence[int | None], **params: Any) -> tuple[Any, list[Any]]:

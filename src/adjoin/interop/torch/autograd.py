@@ -10,7 +10,6 @@ import torch
 from torch.autograd import forward_ad
 
 from adjoin.calling.operators import Flags
-from adjoin.errors import GradientError
 from adjoin.interop.torch import library
 from adjoin.interop.torch.bound import Bound, Passes
 from adjoin.ir import index
@@ -19,23 +18,22 @@ Tensors = Sequence[torch.Tensor]
 Heads = Sequence[torch.Tensor | None]
 Gradients = tuple[torch.Tensor | None, ...]
 
-_NO_FORWARD_MODE = (
-    "a jitted function has no forward-mode derivative, which jvp, jacfwd and torch.func.hessian need. "
-    "Use reverse mode, as in jacrev(jacrev(f))."
-)
-
 
 def apply(bound: Bound, tensors: Tensors) -> list[torch.Tensor]:
     """The results, differentiable to any order."""
     if torch._C._are_functorch_transforms_active():
-        linked = compress(tensors, bound.operator.linked)
-        return list(_Transformable.apply(bound, tuple(tensors), *linked))  # type: ignore[no-untyped-call]
+        return _transformable(bound, tensors)
     return _recorded(bound, tensors) if library.is_eager(tensors) else library.dispatch(bound, tensors)
+
+
+def _transformable(bound: Bound, tensors: Tensors) -> list[torch.Tensor]:
+    linked = compress(tensors, bound.operator.linked)
+    return list(_Transformable.apply(bound, tuple(tensors), *linked))  # type: ignore[no-untyped-call]
 
 
 def _recorded(bound: Bound, tensors: Tensors) -> list[torch.Tensor]:
     if forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(t).tangent is not None for t in tensors):  # type: ignore[no-untyped-call]
-        raise GradientError(_NO_FORWARD_MODE)
+        return _transformable(bound, tensors)
     if torch.is_grad_enabled():
         wanted = tuple([tensor.requires_grad for tensor in tensors])
         if True in wanted and (passes := bound.passes(wanted)):
@@ -82,7 +80,7 @@ class _Jitted(torch.autograd.Function):
 
 
 class _Transformable(torch.autograd.Function):
-    """The form that `torch.func` asks for. Its forward pass cannot know who wants a gradient, so has no residuals."""
+    """The form for `torch.func` and forward mode. It cannot know who wants a gradient, so it has no residuals."""
 
     @staticmethod
     def forward(bound: Bound, inputs: Tensors, *linked: torch.Tensor) -> tuple[torch.Tensor, ...]:
@@ -94,10 +92,12 @@ class _Transformable(torch.autograd.Function):
         operator, wanted = ctx.bound.operator, iter(ctx.needs_input_grad[2:])
         ctx.needed = tuple([is_linked and next(wanted) for is_linked in operator.linked])
         ctx.save_for_backward(*tensors)
+        ctx.save_for_forward(*tensors)
         ctx.set_materialize_grads(False)
-        ctx.mark_non_differentiable(
-            *[t for t, varies in zip(output, operator.varying(ctx.needed), strict=True) if not varies]
-        )
+        # Which inputs have a tangent is not told until `jvp` is called.
+        ctx.varying = operator.varying(operator.linked if forward_ad._current_level >= 0 else ctx.needed)
+        ctx.mark_non_differentiable(*[t for t, varies in zip(output, ctx.varying, strict=True) if not varies])
+        ctx.kinds = [(t.shape, t.dtype, t.device) for t in output]
 
     @staticmethod
     def backward(ctx: Any, *heads: torch.Tensor | None) -> Gradients:
@@ -120,8 +120,16 @@ class _Transformable(torch.autograd.Function):
         return tuple(apply(bound.derived(batched), stacks)), 0
 
     @staticmethod
-    def jvp(ctx: Any, *tangents: Any) -> Any:
-        raise GradientError(_NO_FORWARD_MODE)
+    def jvp(ctx: Any, _bound: None, _inputs: Any, *tangents: torch.Tensor | None) -> Gradients:
+        operator, (has, given) = ctx.bound.operator, _given(tangents)
+        flags = iter(has)
+        needed = tuple([is_linked and next(flags) for is_linked in operator.linked])
+        moves = operator.varying(needed)
+        found = iter(apply(ctx.bound.derived(operator.tangent(needed)), [*ctx.saved_tensors, *given]))
+        return tuple(
+            next(found) if has_tangent else torch.zeros(shape, dtype=dtype, device=device) if varies else None
+            for has_tangent, varies, (shape, dtype, device) in zip(moves, ctx.varying, ctx.kinds, strict=True)
+        )
 
 
 def _set_aside(result: torch.Tensor, watched: list[tuple[torch.Tensor, int]]) -> torch.Tensor:

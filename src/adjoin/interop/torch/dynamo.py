@@ -33,6 +33,7 @@ class _Site:
     fixed: Sequence[Any]
     # These are known once the call has been traced.
     result: _Parted | None = None
+    returns_objects: bool = False  # that hold tensors, which Dynamo could not put back in them
     captured: Snapshot | None = None
     numbers: tuple[tuple[Any, str, Any], ...] = ()  # as `Snapshot.numbers` gives them
 
@@ -42,10 +43,19 @@ class _Parted:
 
     def __init__(self, value: Any, carried: tuple[type, ...]) -> None:
         leaves: list[Any] = []
-        self.nesting = nesting.map_leaves(lambda leaf, _: leaves.append(leaf), value)
+        self.nesting = _emptied(value, leaves)
         self.is_passed = tuple([isinstance(leaf, carried) for leaf in leaves])
         self.passed: list[Any] = [leaf for leaf in leaves if isinstance(leaf, carried)]
         self.fixed = [leaf for leaf in leaves if not isinstance(leaf, carried)]
+
+
+def _emptied(value: Any, leaves: list[Any]) -> Any:
+    """The nesting, with None for each leaf, which goes to `leaves`."""
+    if not nesting.is_builtin(value):
+        return leaves.append(value)
+    if isinstance(value, dict):
+        return type(value)([(key, _emptied(item, leaves)) for key, item in value.items()])
+    return getattr(value, "_make", type(value))([_emptied(item, leaves) for item in value])
 
 
 def _joined(empty: Any, is_passed: Sequence[bool], passed: Sequence[Any], fixed: Sequence[Any]) -> Any:
@@ -56,7 +66,7 @@ def _joined(empty: Any, is_passed: Sequence[bool], passed: Sequence[Any], fixed:
 def _filled(empty: Any, leaves: Iterator[Any]) -> Any:
     """Unlike `nesting.map_leaves`, it calls neither `dict` nor a named tuple's `_make`, which stop Dynamo 2.7."""
     kind = type(empty)
-    if not nesting.is_container(empty):
+    if not nesting.is_builtin(empty):
         return next(leaves)
     if isinstance(empty, dict):
         entries = {key: _filled(item, leaves) for key, item in empty.items()}
@@ -76,7 +86,8 @@ _unchanged.__getattr__ = lambda name: getattr(_sites, name).captured.holds()  # 
 
 
 def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if nesting.holds((args, kwargs), np.ndarray) or not nesting.holds((args, kwargs), torch.Tensor):
+    given = args, kwargs
+    if not objects.can_take_apart(given) or objects.holds(given, np.ndarray) or not objects.holds(given, torch.Tensor):
         return _outside_graph(function, args, kwargs)
     # Numbers are passed, since Dynamo may hold them as symbols.
     parted = _Parted(objects.taken_apart((args, kwargs)), (torch.Tensor, int, float))
@@ -85,6 +96,8 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     if not getattr(_unchanged, site) or _is_rewritten(getattr(_sites, site).numbers):
         return _outside_graph(function, args, kwargs)
     result = getattr(_sites, site).result
+    if getattr(_sites, site).returns_objects:
+        return _outside_graph(function, args, kwargs)
     return _joined(result.nesting, result.is_passed, tensors, result.fixed)
 
 
@@ -111,6 +124,8 @@ def _in_graph(name: str, *passed: Any) -> tuple[torch.Tensor, ...]:
     args, kwargs = objects.put_together(_joined(site.arguments, site.is_passed, passed, site.fixed))
     result = _Parted(site.function(*args, **kwargs), (torch.Tensor,))
     tensors, result.passed = tuple(result.passed), []
+    if nesting.holds(result.fixed, torch.Tensor):
+        site.returns_objects, result.fixed = True, []
     if site.result is None:
         # The first run may have filled a cache. If the second changes what it reads too, so will every call.
         site.result, site.captured = result, Snapshot({"function": site.function, "arguments": site.fixed})

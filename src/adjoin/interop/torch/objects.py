@@ -23,11 +23,30 @@ from adjoin.language import nesting
 _named: dict[str, Any] = {}
 
 
+def can_take_apart(value: Any) -> bool:
+    """Not if it has a registered container, or tensors in a dataclass that is more than its fields."""
+    if nesting.is_registered(value):
+        return False
+    if nesting.is_builtin(value):
+        return all([can_take_apart(item) for item in (value.values() if isinstance(value, dict) else value)])
+    items = [getattr(value, name) for name in _fields(type(value))] if nesting.is_container(value) else []
+    return not items or (can_take_apart(items) and (_has_only_fields(type(value)) or not holds(items, torch.Tensor)))
+
+
+def holds(value: Any, kind: type) -> bool:
+    """As `nesting.holds`, in code that Dynamo can read."""
+    if nesting.is_builtin(value):
+        return any([holds(item, kind) for item in (value.values() if isinstance(value, dict) else value)])
+    if nesting.is_container(value):
+        return any([holds(getattr(value, name), kind) for name in _fields(type(value))])
+    return isinstance(value, kind)
+
+
 def taken_apart(value: Any) -> Any:
     """Each value, to any depth, as a pair of its kind and its parts. Dynamo reads this."""
     if isinstance(value, (torch.Tensor, int, float)):
         return "leaf", value
-    if nesting.is_container(value):
+    if nesting.is_builtin(value):
         if isinstance(value, dict):
             return type(value), {key: taken_apart(item) for key, item in value.items()}
         return type(value), [taken_apart(item) for item in value]

@@ -1,0 +1,1 @@
+"""The function transforms. JAX is the oracle."""
