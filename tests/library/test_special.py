@@ -142,6 +142,16 @@ def test_sums_of_exponentials_are_those_of_scipy(name, run):
         assert_allclose(got, want, rtol=1e-13, atol=1e-15, strict=True)
 
 
+def test_slopes_at_the_ends_are_their_limits():
+    ends = {"logit": [0, 1], "ndtri": [0, 1], "erfinv": [-1, 1], "digamma": [-2, 0], "log_ndtr": [-np.inf, np.inf]}
+    ends |= {name: [-np.inf, np.inf] for name in ("ndtr", "i0e", "i1e")}
+    slopes = adjoin.jit(
+        lambda xs: [te.gradient(getattr(special, n)(x), [x], np.ones(2))[0] for n, x in xs.items()], target="reference"
+    )
+    got = slopes({name: np.float64(x) for name, x in ends.items()})
+    assert_array_equal(got, [[np.inf, np.inf]] * 4 + [[np.inf, 0]] + [[0, 0]] * 3)
+
+
 def test_xlogy(run):
     x, y = np.float64([0, -0.0, 2, -3, np.inf, np.nan])[:, None], np.float64([0, 0.5, 1, 7, -1, np.inf, np.nan])
     assert_allclose(run(special.xlogy, x, y), scipy.special.xlogy(x, y), rtol=1e-15)

@@ -249,8 +249,9 @@ def step(weight):
 
 
 # Each takes any finite argument, and none grows fast.
-ROUNDED = ["te.tanh(X)", "te.sigmoid(X)", "te.exp(-X * X)", "te.log1p(X * X)", "te.erf(X)", "te.sin(te.tanh(X) * 4)"]
-ROUNDED += ["topi.softplus(X)", "te.rsqrt(X * X + 1)", "te.atan(X)", "X * te.sigmoid(X)", "(X * X + 1) ** 0.3"]
+ROUNDED = ["te.tanh(X)", "te.sigmoid(X)", "te.exp(-X * X)", "te.log1p(X * X)", "adjoin.special.digamma(te.erf(X) + 3)"]
+ROUNDED += ["te.sin(te.tanh(X) * 4)", "topi.softplus(X)", "te.rsqrt(X * X + 1)", "adjoin.special.ndtr(te.atan(X))"]
+ROUNDED += ["X * te.sigmoid(X)", "(X * X + 1) ** 0.3"]
 REAL = ["X * 0.37 + 1", "1 / (X * X + 2)", "te.sqrt(X * X + 1)", "-X", "abs(X)", "topi.nn.relu(X)", "X ** 2"]
 REAL += ["te.clip(X, -0.6, 0.7)", "X / 3"]
 JUMPS = ["te.floor(X * 2)", "te.round(X)", "te.ceil(X) * X", "te.sign(X)"]

@@ -55,17 +55,18 @@ def _adapted(letter: str, size: ir.Expr, steps: ir.Expr) -> Window:
 
 def pooled(kind: str, x: graph.Tensor, layout: str, along: Mapping[str, Window]) -> Tensor:
     """`kind` is "max" or "avg"."""
-    axes = [along[a].step if a in along else ir.Var(a.lower(), size) for a, size in zip(layout, x.shape, strict=True)]
+    image = dict(zip(layout, x.shape, strict=True))
+    axes = tuple(along[a].step if a in along else ir.Var(a.lower(), image[a]) for a in layout)
     source = [along[a].position if a in along else axis for a, axis in zip(layout, axes, strict=True)]
     # A condition, not a padded stage: padding that tied with the maximum would take a share of its gradient.
     where = Expr(logic.both(*(window.holds for window in along.values()), inside(source, x.shape)))
     element, taps = Expr(x(*source)), [Axis(window.tap, is_reduction=True) for window in along.values()]
     if kind == "max":
-        value = te.max(element, axis=taps, where=where)
-    else:
-        count = index.mul(*(window.count for window in along.values()))
-        value = te.sum(as_float(element), axis=taps, where=where) / of_index(count)
-    return Tensor(stages.define(f"{kind}_pool", tuple(axes), [value]).outputs[0])
+        return Tensor(stages.define("max_pool", axes, [te.max(element, axis=taps, where=where)]).outputs[0])
+    # The sum is a stage over the result's own axes, so that it has the image's layout.
+    dtype, count = as_float(element).element, index.mul(*(window.count for window in along.values()))
+    [total] = stages.define("sum", axes, [te.sum(element.astype(dtype.arithmetic), axis=taps, where=where)]).outputs
+    return Tensor(stages.define("avg_pool", axes, [Expr(total(*axes), dtype) / of_index(count)]).outputs[0])
 
 
 def _slides(

@@ -46,7 +46,12 @@ digamma = _operation("digamma", "The derivative of `gammaln`.")
 
 def logit(x: Any) -> Any:
     """`log(x / (1 - x))`, the inverse of `expit`."""
-    return of_floats("logit", lambda p: where(p < 0.25, te.log(p / (1 - p)), te.log1p((2 * p - 1) / (1 - p))), x)
+
+    def formula(p: Expr) -> Any:
+        # The two logarithms would cancel in the middle, and the quotient has no gradient at the ends.
+        return where(abs(p - 0.5) < 0.25, te.log1p((2 * p - 1) / (1 - p)), te.log(p) - te.log1p(-p))
+
+    return of_floats("logit", formula, x)
 
 
 def xlogy(x: Any, y: Any) -> Any:
