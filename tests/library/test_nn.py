@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import adjoin
 from adjoin import nn, random, te
 from adjoin.errors import ArgumentError, BoundsError, DTypeError, ShapeError, TraceError
+from tests.library.oracles import quick_jit
 
 ACTIVATIONS = """celu elu gelu glu hard_sigmoid hard_silu hard_swish hard_tanh identity leaky_relu log_sigmoid mish relu
 relu6 selu sigmoid silu soft_sign softplus sparse_plus sparse_sigmoid squareplus swish tanh log_softmax softmax
@@ -108,7 +109,7 @@ def test_as_in_jax(name, call, rng):
 
     head = rng.normal(size=jax.eval_shape(theirs, x).shape)
     ours = adjoin.jit(lambda *args: both_modes(lambda x: call(getattr(nn, name), x), *args), target="reference")
-    for got, want in zip(ours([x], [tangent], head), jax.jit(everything)(x, head), strict=False):
+    for got, want in zip(ours([x], [tangent], head), quick_jit(everything)(x, head), strict=False):
         assert_allclose(got, want, rtol=1e-11, atol=1e-13, strict=True)
 
 
@@ -123,7 +124,7 @@ def called(function, arguments, options, convert=lambda array: array):
     return of_arrays
 
 
-@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.filterwarnings("ignore:Using padding='same'", "ignore:`torch.jit.script` is deprecated")
 @pytest.mark.parametrize(("name", "arguments", "options"), AS_IN_PYTORCH, ids=[row[0] for row in AS_IN_PYTORCH])
 def test_as_in_pytorch(name, arguments, options, rng):
     xs, tangents = ([rng.normal(size=a) for a in arguments if type(a) is tuple] for _ in range(2))
@@ -158,7 +159,7 @@ def test_a_network_compiles_with_symbolic_sizes_and_trains_under_pytorch(rng):
 def test_compiled_activations_keep_the_dtype_the_tails_and_nan(dtype):
     x = np.array([-6e4, -90, -20, -3, -1, -1e-3, 0, 1, 3, 6, 90, 6e4, np.nan, 0.3], dtype)
     names = ACTIVATIONS[:24]
-    wanted = jax.jit(lambda x: [getattr(jax.nn, name)(x) for name in names])(x.astype(float))
+    wanted = quick_jit(lambda x: [getattr(jax.nn, name)(x) for name in names])(x.astype(float))
     for name, got, want in zip(names, adjoin.jit(lambda x: [getattr(nn, n)(x) for n in names])(x), wanted, strict=True):
         info = np.finfo(dtype)
         assert_allclose(got, np.asarray(want, dtype), rtol=8 * info.eps, atol=1e-12, strict=True, err_msg=name)

@@ -14,6 +14,7 @@ import adjoin
 from adjoin import random, te, topi
 from adjoin.errors import ArgumentError, DTypeError, ShapeError, TraceError
 from adjoin.ir import dtypes, operations
+from tests.library.oracles import quick_jit
 from tests.support.plans import plan
 
 KEY = np.uint32([0x9E3779B9, 0xF00DFACE])
@@ -69,7 +70,8 @@ def test_the_stream_is_that_of_jax(name):
         made = lambda key: (EXACT | ROUNDED)[name](module, key)  # noqa: E731
         return lambda key: [part for y in made(key) for part in ([y.real, y.imag] if y.dtype.kind == "c" else [y])]
 
-    wanted = jax.jit(draws(jax.random))(KEY)
+    # Only optimised code has the fused multiply-add that users of JAX get.
+    wanted = (jax.jit if name == "uniform" else quick_jit)(draws(jax.random))(KEY)
     for target in ("cpu", "reference"):
         for got, want in zip(adjoin.jit(draws(random), target=target)(KEY), wanted, strict=True):
             assert (got.dtype, got.shape) == (want.dtype, want.shape)
@@ -127,7 +129,7 @@ def test_gradients_reach_the_limits_and_the_scale(run):
 
     p = np.array([-1.0, 2, 0.5, 3])
     got = run(lambda key, p: te.gradient(topi.sum(total(random, key, p)), [p])[0], KEY, p)
-    assert_allclose(got, jax.grad(lambda p: total(jax.random, KEY, p).sum())(p), rtol=1e-12)
+    assert_allclose(got, quick_jit(jax.grad(lambda p: total(jax.random, KEY, p).sum()))(p), rtol=1e-12)
 
 
 def dropped(x, key):
@@ -171,7 +173,7 @@ def test_a_scan_draws_as_that_of_jax(run):
     def ours(key, scale):
         return te.gradient(topi.sum(walk(random, adjoin.scan, key, scale)), [scale])[0]
 
-    want = jax.grad(lambda scale: walk(jax.random, jax.lax.scan, KEY, scale).sum())(0.8)
+    want = quick_jit(jax.grad(lambda scale: walk(jax.random, jax.lax.scan, KEY, scale).sum()))(0.8)
     assert_allclose(run(ours, KEY, np.array(0.8)), want, rtol=1e-12)
 
 

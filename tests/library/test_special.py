@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import adjoin
 from adjoin import special, te
 from tests.language.test_functions import random_bits, special_floats, ulp_errors, widen
+from tests.library.oracles import quick_jit
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 mp = mpmath.mp
@@ -100,7 +101,7 @@ def test_edges_and_negative_arguments_are_those_of_scipy(name, dtype, run, rng):
     if name == "gammaln":  # SciPy overflows at subnormals, and gives minus infinity for that
         want = np.where(abs(x) < 1e-300, -np.log(abs(x.astype(float))), np.where(x == -np.inf, np.inf, want))
     if name == "digamma":  # SciPy loses the distance from -1
-        want[x == -1 + 2.0**-53] = -(2.0**53)
+        want[x.astype(float) == -1 + 2.0**-53] = -(2.0**53)
     got, tolerance = run(getattr(special, name), x), 2e-6 if dtype == "float32" else 3e-13
     # Below 0, these two have zeros at which only the absolute error is small.
     floor = tolerance if name in ("gammaln", "digamma") else np.finfo(dtype).tiny
@@ -129,7 +130,7 @@ def test_gradients_are_those_of_jax(dtype):
     # JAX's slope of digamma has only seven digits at -7.3, which the test against mpmath covers.
     points = {name: np.array([x for x in INSIDE[name] if x != -7.3], dtype) for name in EXACT}
     got = adjoin.jit(lambda xs: {n: te.gradient(getattr(special, n)(x), [x], x * 0 + 1)[0] for n, x in xs.items()})
-    slopes = jax.jit(lambda xs: {n: jax.vmap(jax.grad(getattr(jax.scipy.special, n)))(x) for n, x in xs.items()})
+    slopes = quick_jit(lambda xs: {n: jax.vmap(jax.grad(getattr(jax.scipy.special, n)))(x) for n, x in xs.items()})
     wanted = slopes({name: x.astype(float) for name, x in points.items()})
     for name, slope in got(points).items():
         assert_allclose(slope, wanted[name], rtol=3e-5 if dtype == "float32" else 1e-9, atol=1e-38, err_msg=name)
