@@ -163,6 +163,7 @@ _GROUPS = {
         np.bincount(k.ravel(), minlength=6), np.bincount(k[0], x[0], 4), np.bincount(np.array([1, 3, 1]))  # own
         np.histogram(x, 4, (-1, 1)), np.histogram(x, 3)  # own
         np.histogram(s, s), np.histogram(c), np.histogram_bin_edges(n, 4)  # own
+        np.nonzero(np.tri(3)), np.flatnonzero(np.arange(5) % 2), np.argwhere(np.eye(2))  # own
         np.histogram(x, s, weights=p, density=True)
     """,
     "reductions": f"""

@@ -14,6 +14,7 @@ from adjoin.language.scalar import scalar
 from adjoin.language.tensor import Tensor, as_tensor, by_parts, view
 from adjoin.numpy import arithmetic, creation, cumulative, layout, operands, reductions
 from adjoin.numpy.operands import node, of_rank, own
+from adjoin.numpy.searching import nonzero
 
 
 @by_parts
@@ -84,18 +85,14 @@ def diag_indices(n: Any, ndim: int = 2) -> tuple[Tensor, ...]:
     return (creation.arange(operands.size("diag_indices", n)),) * operands.integer("ndim", ndim, least=0)
 
 
-def _positions(mask: Tensor) -> tuple[Tensor, ...]:
-    return tuple(map(as_tensor, np.asarray(mask).nonzero()))
-
-
 def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Tensor, ...]:
     """The key of the elements on and below the `k`-th diagonal of an `n` by `m` matrix, whose size is static."""
-    return _positions(tri(int(n), int(n if m is None else m), k, bool))
+    return nonzero(tri(int(n), int(n if m is None else m), k, bool))
 
 
 def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Tensor, ...]:
     """As `tril_indices`, on and above the diagonal."""
-    return _positions(~tri(int(n), int(n if m is None else m), k - 1, bool))
+    return nonzero(~tri(int(n), int(n if m is None else m), k - 1, bool))
 
 
 def vander(x: Any, N: int | None = None, increasing: bool = False) -> Tensor:

@@ -10,8 +10,8 @@ from adjoin.language.methods import function_named, nearest
 
 _FROM_DATA = "The shape of its result would depend on data."
 _ADVICE = {
-    "nonzero flatnonzero argwhere compress extract trim_zeros": (
-        f"{_FROM_DATA} Use where(mask, x, 0), the where= of a reduction, or argmax(mask) for the first position."
+    "compress extract trim_zeros": (
+        f"{_FROM_DATA} Use where(mask, x, 0), or the where= of a reduction."
     ),
     "unique unique_all unique_counts unique_inverse unique_values": (
         f"{_FROM_DATA} Count small integers with bincount(x, minlength=n)."

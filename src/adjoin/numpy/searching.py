@@ -1,8 +1,10 @@
-"""Finding values among sorted ones, and what is built on that: interpolation and counting into bins."""
+"""Finding positions, and what is built on that: interpolation and counting into bins."""
 
 from __future__ import annotations
 
 from typing import Any
+
+import numpy as np
 
 from adjoin import te
 from adjoin.errors import ArgumentError, DTypeError, ShapeError, TraceError
@@ -155,3 +157,28 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: bool = False, 
     rises = reductions.all(edges[:-1] <= edges[1:])
     totals = totals + operands.checked(creation.zeros((), "int8"), rises, "the edges of a histogram do not rise")
     return totals / (edges[1:] - edges[:-1]) / reductions.sum(totals) if density else totals, edges
+
+
+def _values_of(name: str, a: Any) -> Any:
+    x = as_tensor(a)
+    if not x.is_known:
+        raise TraceError(
+            f"the shape of {name} of {operands.describe(x)} would depend on data. Use where(mask, x, 0), the where= "
+            "of a reduction, or argmax(mask) for the first position."
+        )
+    return np.asarray(x)
+
+
+def nonzero(a: Any) -> tuple[Tensor, ...]:
+    """For each axis, the indices of the nonzero elements of a tensor that reads no input."""
+    return tuple(map(as_tensor, _values_of("nonzero", of_rank("nonzero", a, 1)).nonzero()))
+
+
+def flatnonzero(a: Any) -> Tensor:
+    """`nonzero` of the flattened `a`."""
+    return as_tensor(np.flatnonzero(_values_of("flatnonzero", a)))
+
+
+def argwhere(a: Any) -> Tensor:
+    """As `nonzero`, with a row of indices for each element."""
+    return as_tensor(np.argwhere(_values_of("argwhere", a)))
