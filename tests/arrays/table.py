@@ -40,7 +40,7 @@ _GROUPS = {
         np.acosh(p + 1), np.arccosh(p + 1)
         {_each("abs absolute fabs sign cbrt sinc deg2rad radians rad2deg degrees", "F(x)")}
         np.sinc(x / 30), np.sinc(k - 1), np.cbrt(n**3), np.abs(n), np.square(n), np.exp(k)
-        {_each("real imag conj conjugate angle abs", "F(x + 1j * y)", "F(x)")}
+        {_each("real imag conj conjugate angle abs isreal iscomplex", "F(x + 1j * y)", "F(x)")}
         np.angle(x + 1j * y, deg=True)
     """,
     "arithmetic": f"""
@@ -52,6 +52,8 @@ _GROUPS = {
         np.heaviside(k - 2, 0.5)
         np.clip(x, -1, 1), np.clip(x, None, y), np.clip(n, min=0), np.clip(x, max=0.3), x.clip(0)
         np.where(b, x, y[0]), np.where(n, 1, 2.5)
+        np.divide(x, n, out=np.zeros_like(x), where=n != 0), np.dot(x, y.T, out=q * 1)  # own
+        np.multiply(n, 2, dtype=float), np.clip(z := x * 1, 0, 1, out=z), z  # own
         np.add.outer(v, w), np.subtract.outer(x, w), np.multiply.outer(w, x)
         np.add.reduce(x), np.multiply.reduce(x, 1), np.maximum.reduce(x, axis=None), np.logical_or.reduce(b)
         np.add.accumulate(x), np.maximum.accumulate(x, axis=1), np.minimum.accumulate(n)
@@ -123,6 +125,7 @@ _GROUPS = {
         np.hstack([v, a, w]), np.hstack([x, q]), np.vstack([w, q]), np.dstack([x, y]), np.column_stack([w, x])
         np.block([[x, q], [q, y]]), np.block([v, 1])
         np.split(t, 2), np.split(v, [2, -1]), np.array_split(v, 3), np.hsplit(x, [1]), np.vsplit(x, 3)
+        np.dsplit(t, [2]), np.diagflat(x[:2], 1)
         np.unstack(x, axis=1)  # static
         np.tile(x, 2), np.tile(w, (2, 2)), np.repeat(x, 2), np.repeat(t, 3, axis=1), np.repeat(w, v.shape[0])
         np.repeat(w, np.array([2, 0, 1]))  # own

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -115,8 +116,10 @@ def parse(dtype: Any) -> DType:
     """The dtype for a name, a NumPy dtype of either byte order, or a scalar type."""
     if isinstance(dtype, DType):
         return dtype
+    # Of NumPy's other texts only codes such as "f4" are taken: "float" and "int" have 32 bits in TVM, and 64 there.
+    is_name = isinstance(dtype, str) and not re.fullmatch(r"[<>=|]?[iuf]\d", dtype)
     try:
-        return BY_NAME[dtype if isinstance(dtype, str) or dtype is None else np.dtype(dtype).name]  # type: ignore[index]
+        return BY_NAME[dtype if is_name or dtype is None else np.dtype(dtype).name]
     except (KeyError, TypeError, ValueError):
         raise DTypeError(f"the dtype {dtype!r} is not supported. Use one of {', '.join(BY_NAME)}.") from None
 

@@ -168,7 +168,7 @@ def _slice(key: slice, extent: ir.Expr, tensor: graph.Tensor) -> tuple[ir.Expr, 
     def bound(value: Any, default: ir.Expr, is_upper: bool) -> ir.Expr:
         if value is None:
             return default
-        if isinstance(value, int | np.integer):
+        if isinstance(value := sizes.as_int(value), int | np.integer):
             return index.add(extent, int(value)) if value < 0 else index.of(min(int(value), LARGEST_SIZE))
         if isinstance(value, Expr) and axes_in(value.node):
             raise ShapeError(f"{what} is bounded by the axis {value}. Read the elements one by one, as in x[i + k].")

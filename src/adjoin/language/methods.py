@@ -17,16 +17,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from adjoin.errors import ArgumentError, MissingAttributeError, TraceError
-from adjoin.ir import dtypes
+from adjoin.ir import dtypes, graph
 from adjoin.language import nesting
 from adjoin.language.operators import REFLECTIONS, Operators
 
 _VERSIONS = (None, "2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
-_FROM_PYTORCH = {
+_SPELLED_OTHERWISE = {
     "unsqueeze": "np.expand_dims(x, axis)", "permute": "x.transpose(axes)", "view": "x.reshape(shape)",
     "expand": "np.broadcast_to(x, shape)", "dim": "x.ndim", "numel": "x.size", "t": "x.T",
     "detach": "adjoin.stop_gradient(x)", "clone": "x.copy()", "contiguous": "x itself", "clamp": "x.clip(low, high)",
     "masked_fill": "np.where(mask, value, x)", "gather": "np.take_along_axis(x, indices, axis)",
+    "flat": "x.ravel()",
     "norm": "np.linalg.norm(x)", "pow": "x ** y", "backward": "adjoin.grad", "chunk": "np.split(x, count, axis)",
     **dict.fromkeys(["to", "float", "double", "half", "long", "type_as"], "x.astype(dtype)"),
 }  # fmt: skip
@@ -58,6 +59,10 @@ class Array(Operators):
 
     def _value(self) -> Any:
         raise NotImplementedError
+
+    def _sources(self) -> Iterable[graph.Tensor]:
+        """The tensors that it is, or reads."""
+        return ()
 
     @property
     def ndim(self) -> int:
@@ -148,7 +153,7 @@ class Array(Operators):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         if method == "__call__" and ufunc in REFLECTIONS and operands[-1] is self and not options:
             return self._reflected(ufunc, operands[0])
-        if "out" in options:
+        if not all(isinstance(out, Array) for out in options.get("out", ())):
             raise TraceError(
                 f"NumPy's {ufunc.__name__} cannot write {self} into an array. Write `a = a + t` for `a += t`, or make "
                 "`a` with adjoin.numpy."
@@ -167,8 +172,8 @@ class Array(Operators):
             if name.startswith("_"):
                 raise AttributeError(name)
             own = [known for known in dir(type(self)) if not known.startswith("_")]
-            if name in _FROM_PYTORCH:
-                advice = f"Use {_FROM_PYTORCH[name]}."
+            if name in _SPELLED_OTHERWISE:
+                advice = f"Use {_SPELLED_OTHERWISE[name]}."
             else:
                 advice = function_named(name) or nearest(name, own) or "Use the functions of adjoin.numpy."
             raise MissingAttributeError(f"{self} has no attribute {name!r}. {advice}")

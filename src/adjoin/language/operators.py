@@ -123,6 +123,6 @@ class Operators:
     def _not_a_number(self, *_: Any, **__: Any) -> NoReturn:
         raise TraceError(
             f"{self} has no value until the compiled code runs, so Python and NumPy cannot use it as a number or "
-            "an array. Use the functions of adjoin.numpy. To index a NumPy array by an axis, wrap it in te.const; "
-            "to fix a float argument of a jitted function, name it in static=."
+            "an array. Make arrays and call functions with adjoin.numpy. To index a NumPy array by it, wrap that in "
+            "te.const; to fix a float argument of a jitted function, name it in static=."
         )

@@ -19,6 +19,7 @@ from adjoin.ir.requirements import required
 from adjoin.language import tracing
 from adjoin.language.methods import Array, namespace
 from adjoin.language.operators import Operators, is_unrelated
+from adjoin.language.prompts import at_a_prompt
 from adjoin.language.tracing import default_float
 from adjoin.language.values import is_known, value_of
 
@@ -59,6 +60,9 @@ class Expr(Array):
 
     def _value(self) -> Any:
         return value_of(graph.define("scalar", (), self.rounded()))
+
+    def _sources(self) -> list[graph.Tensor]:
+        return [read.source for read in ir.loads([self.node]) if isinstance(read.source, graph.Tensor)]
 
     @property
     def T(self) -> Expr:
@@ -104,7 +108,10 @@ class Expr(Array):
         for operand in operands:
             if not isinstance(operand, SCALARS):
                 return combine(operand, name, operands)
-        return apply(name, *operands)
+        if self.node.free or tracing.current().is_jitted:
+            return apply(name, *operands)
+        with at_a_prompt(operands):
+            return apply(name, *operands)
 
     def __getitem__(self, key: Any) -> Any:
         if not axes_in(self.node) and not any(map(is_integer, key if isinstance(key, tuple) else [key])):

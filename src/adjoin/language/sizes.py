@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,11 +19,14 @@ from adjoin.language.scalar import Expr, Size, axes_in, is_integer, of_index
 Shape = tuple[ir.Expr, ...]
 
 
+def as_int(value: Any) -> Any:
+    """An integer tensor or element that has a value, as Python's int; anything else as it is."""
+    has_one = isinstance(value, Array) and value.dtype.kind in "iu" and not value.ndim and value.is_known
+    return operator.index(value) if has_one else value
+
+
 def size(value: Any, what: str, least: int = 0) -> ir.Expr:
-    if isinstance(value, Expr) and value.element.is_integer and isinstance(value.node, ir.Const):
-        value = value.node.value
-    if isinstance(value, Array) and value.dtype.kind in "iu" and not value.ndim and value.is_known:
-        value = int(value)
+    value = as_int(value)
     if isinstance(value, Expr) and value.is_index and not value.node.reads and not axes_in(value.node):
         return value.node
     if is_integer(value) and least <= value <= LARGEST_SIZE:
@@ -74,6 +78,7 @@ def describe(tensor: graph.Tensor) -> str:
 
 
 def axis(value: Any, rank: int, what: str) -> int:
+    value = as_int(value)
     if not is_integer(value) or not -rank <= value < rank:
         allowed = f"Use an integer from {-rank} to {rank - 1}." if rank else "It has no axes: leave the axis out."
         raise AxisError(f"{what} has no axis {value!r}. {allowed}")

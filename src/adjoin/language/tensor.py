@@ -2,32 +2,30 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence, ValuesView
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
-from typing import Annotated, Any, NoReturn, TypeGuard, TypeVar
+from collections.abc import Callable, Iterator, Sequence, ValuesView
+from dataclasses import dataclass
+from typing import Annotated, Any, NoReturn, TypeGuard
 
 import numpy as np
 
-from adjoin.errors import BoundsError, DTypeError, ShapeError, TraceError
+from adjoin.errors import DTypeError, ShapeError, TraceError
 from adjoin.ir import build, dtypes, graph, printer, walks
-from adjoin.language import complexes, indexing, nesting, overwrites, sizes, stages, tracing, updates, values
+from adjoin.language import complexes, indexing, nesting, overwrites, prompts, sizes, stages, tracing, values
+from adjoin.language.at import At
+from adjoin.language.keys import PartlyIndexed, depends_on_an_axis, has_arrays, is_mask, keys_of
 from adjoin.language.methods import Array, namespace
 from adjoin.language.operators import Operators, is_unrelated
 from adjoin.language.overwrites import Aliases, Parts
+from adjoin.language.prompts import at_a_prompt
 from adjoin.language.reduction import Axis
 from adjoin.language.scalar import (
     SCALARS,
     Expr,
     apply,
-    axes_in,
-    check_integer,
     combine,
-    is_integer,
     scalar,
 )
 from adjoin.weak import WeakValues
@@ -39,9 +37,7 @@ Data = Annotated[Any, "data"]
 _handles: WeakValues[Tensor] = WeakValues()
 # A graph that a Python loop keeps growing is refused as it grows. A prime, so that no loop falls into step with it.
 _COUNTED_EVERY, _wrapped = 8191, itertools.count(1)
-Function = TypeVar("Function", bound=Callable[..., Any])
-_PROMPT = "made at a prompt"
-_KINDS = "buifc"  # NumPy updates an array in place only with values of its own kind or an earlier one
+KINDS = "buifc"  # NumPy updates an array in place only with values of its own kind or an earlier one
 
 
 def _in_place(operation: Callable[[Any, Any], Any]) -> Callable[[Tensor, Any], Any]:
@@ -49,7 +45,7 @@ def _in_place(operation: Callable[[Any, Any], Any]) -> Callable[[Tensor, Any], A
         result = operation(self, other)
         if not (isinstance(result, Tensor) and self._is_mutable and (tracing.current().is_jitted or result.is_known)):
             return result
-        is_narrowed = _KINDS.index(result.dtype.kind) > _KINDS.index(self.dtype.kind)
+        is_narrowed = KINDS.index(result.dtype.kind) > KINDS.index(self.dtype.kind)
         if is_narrowed or not sizes.shapes_agree(result._parts[0].shape, self._parts[0].shape):
             error = DTypeError if is_narrowed else ShapeError
             raise error(f"{self} cannot be updated in place to hold {result}. Write `x = x + y` for `x += y`.")
@@ -71,10 +67,8 @@ class Tensor(Array):
     _aliases: Aliases | None
 
     def __new__(cls, *parts: graph.Tensor) -> Tensor:
-        context = tracing.current()
-        if context.is_prompt:
-            parts[0].stage.facts[_PROMPT] = True
-        handle = None if context.is_jitted else _handles.get(id(parts[0]))
+        prompts.note(parts[0])
+        handle = None if tracing.current().is_jitted else _handles.get(id(parts[0]))
         if handle is None or handle._parts != parts or handle._is_mutable:
             handle = _handles[id(parts[0])] = object.__new__(cls)
             handle._parts, handle._aliases = parts, None
@@ -131,6 +125,9 @@ class Tensor(Array):
     def is_known(self) -> bool:
         return all(values.are_known([part]) for part in self._parts)
 
+    def _sources(self) -> Parts:
+        return self._parts
+
     def _value(self) -> Any:
         real, *imag = map(values.value_of, self.parts)
         return np.stack([real, *imag], axis=-1).view(str(self.dtype))[..., 0] if imag else real
@@ -158,9 +155,9 @@ class Tensor(Array):
         return view(self, self.parts[1]) if len(self._parts) > 1 else Tensor(_zeros(self.node))
 
     @property
-    def at(self) -> _At:
+    def at(self) -> At:
         """`x.at[keys].set(v)`, `.add`, `.max` and `.min` give a new tensor, as in JAX."""
-        return _At(self)
+        return At(self)
 
     def astype(self, dtype: Any, copy: bool = True) -> Tensor:
         wanted, parts = dtypes.parse_parts(dtype), self.parts
@@ -175,19 +172,19 @@ class Tensor(Array):
         return indexing.element(self.node, indices)
 
     def __getitem__(self, key: Any) -> Any:
-        keys = _keys(self, key)
+        keys = keys_of(self, key)
         if len(self._parts) == 1 and not any(indexing.is_slicing(k) or isinstance(k, graph.Tensor) for k in keys):
             if len(keys) >= self.ndim:
                 return self(*keys)
-            if any(map(_depends_on_an_axis, keys)):
-                return _PartlyIndexed(self, keys)
+            if any(map(depends_on_an_axis, keys)):
+                return PartlyIndexed(self, keys)
         parts = [indexing.sliced(part, keys) for part in self.parts]
-        return Tensor(*parts) if _has_arrays(keys) else view(self, *parts, keys=keys)
+        return Tensor(*parts) if has_arrays(keys) else view(self, *parts, keys=keys)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if not (tracing.current().is_jitted or self.is_known):
             raise TraceError(f"{self.name!r} cannot be changed outside a jitted function. Use x = x.at[i].set(v).")
-        if _is_mask(key, self) or _has_arrays(keys := _keys(self, key)):
+        if is_mask(key, self) or has_arrays(keys := keys_of(self, key)):
             return overwrites.write(self, self.at[key].set(value).parts)
         own = value._aliases if isinstance(value, Tensor) and value._aliases else None
         # `x[keys] += v` has already written through its slice.
@@ -205,11 +202,11 @@ class Tensor(Array):
         graph.check_count(len(self), f"a loop over the rows of {self.name!r}")
         return (view(self, *(indexing.sliced(p, [row]) for p in self.parts), keys=[row]) for row in range(len(self)))
 
-    def __matmul__(self, other: Any) -> Tensor:
-        return _matmul(self, other)
+    def __matmul__(self, other: Any) -> Any:
+        return namespace().matmul(self, other)
 
-    def __rmatmul__(self, other: Any) -> Tensor:
-        return _matmul(other, self)
+    def __rmatmul__(self, other: Any) -> Any:
+        return namespace().matmul(other, self)
 
     def _operate(self, name: str, *operands: Any) -> Any:
         return NotImplemented if is_unrelated(name, operands) else operate(name, *operands)
@@ -234,111 +231,8 @@ class Tensor(Array):
         return f"the {self.dtype} tensor {sizes.describe(self._parts[0])}"
 
 
-@dataclass(frozen=True)
-class _At:
-    tensor: Tensor
-    key: Any = ()
-
-    def __getitem__(self, key: Any) -> _At:
-        return _At(self.tensor, key)
-
-    def get(self) -> Any:
-        return self.tensor[self.key]
-
-    def set(self, new: Any) -> Tensor:
-        """Where several values go to one element, it gets the last."""
-        return self._updated(new, "set")
-
-    def add(self, new: Any) -> Tensor:
-        return self._updated(new, "add")
-
-    def max(self, new: Any) -> Tensor:
-        return self._updated(new, "max")
-
-    def min(self, new: Any) -> Tensor:
-        return self._updated(new, "min")
-
-    def _updated(self, given: Any, combine: str) -> Tensor:
-        x = self.tensor
-        if is_integer(given) and x.dtype.kind in "iu":
-            check_integer(given, x.node.dtype)
-        # From the number itself, which must not pass through the default float.
-        new = as_tensor(scalar(given).astype(x._parts[0].dtype) if isinstance(given, SCALARS) else given).astype(
-            x.dtype
-        )
-        parts = [x.node] if combine in ("max", "min") else x.parts
-        if _is_mask(self.key, x):
-            if new.ndim > x.ndim - self.key.ndim:
-                raise TraceError(f"how many elements {self.key} selects depends on data. Use np.where(mask, new, x).")
-            mask = self.key[(..., *[None] * (x.ndim - self.key.ndim))]
-            return operate("select", mask, new if combine == "set" else operate(combine, x, new), x)  # type: ignore[no-any-return]
-        keys = _keys(x, self.key)
-        return Tensor(*(updates.updated(old, keys, part, combine) for old, part in zip(parts, new.parts, strict=True)))
-
-
-def _is_mask(key: Any, tensor: Tensor) -> bool:
-    """Whether it is one whose values only the running code knows."""
-    return isinstance(key, Array) and key.dtype == "bool" and key.ndim <= tensor.ndim and not key.is_known
-
-
-def _has_arrays(keys: Sequence[Any]) -> bool:
-    return any(isinstance(key, graph.Tensor) for key in keys)
-
-
-def _keys(tensor: Tensor, key: Any) -> tuple[Any, ...]:
-    """With a node for each array, and for each axis of a mask the positions at which it holds."""
-    found: list[Any] = []
-    for one in key if isinstance(key, tuple) else (key,):
-        if isinstance(one, list | tuple):
-            one = as_tensor(one) if len(one) else np.zeros(0, int)
-        if isinstance(one, bool | np.bool_) or (isinstance(one, Array | np.ndarray) and one.dtype == "bool"):
-            found += _positions(tensor, one, found, key)
-        elif isinstance(one, Tensor | np.ndarray) and one.ndim:
-            found.append(as_node(one))
-        else:
-            found.append(one[()] if isinstance(one, np.ndarray) else one)
-    return tuple(found)
-
-
-def _positions(tensor: Tensor, mask: Any, before: Sequence[Any], key: Any) -> list[Any]:
-    if isinstance(mask, Array) and not mask.is_known:
-        raise TraceError(
-            f"the shape of {tensor.name!r} indexed by a mask would depend on data. Use np.where(mask, x, 0), or "
-            "the where= of a reduction."
-        )
-    mask = np.asarray(mask)
-    if not mask.ndim:
-        if isinstance(key, tuple) and len(key) > 1:
-            raise TraceError(f"{tensor.name!r} is indexed by a bool among other indices. Use None for a new axis.")
-        return [None] if mask else [indexing.EMPTY_AXIS]
-    start = sum(one is not None for one in before)
-    if not any(one is Ellipsis for one in before) and mask.shape != tensor.shape[start : start + mask.ndim]:
-        raise BoundsError(f"a mask of shape {mask.shape} does not fit {tensor}. Give it the shape of its axes.")
-    return [stages.captured(positions) for positions in mask.nonzero()]
-
-
 def _zeros(like: graph.Tensor) -> graph.Tensor:
     return graph.tabulate("zeros", like.shape, lambda *_: build.const(0, like.dtype))
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class _PartlyIndexed(Operators):
-    """`t[i]` on its way to `t[i][j]`."""
-
-    tensor: Tensor
-    keys: tuple[Any, ...]
-
-    def __getitem__(self, key: Any) -> Any:
-        return self.tensor[self.keys + (key if isinstance(key, tuple) else (key,))]
-
-    def _as_scalar(self) -> Expr:
-        return self.tensor(*self.keys)
-
-    def _operate(self, name: str, *operands: Any) -> Any:
-        return apply(name, *operands)
-
-    def __repr__(self) -> str:
-        return f"the partly indexed tensor {sizes.describe(self.tensor.node)}"
 
 
 @dataclass(frozen=True)
@@ -388,10 +282,6 @@ def _check_growth(latest: graph.Tensor) -> None:
     graph.check_count(sum(1 for _ in walks.walk(roots, graph.producers)), "the graph")
 
 
-def _depends_on_an_axis(value: Any) -> bool:
-    return isinstance(value, Expr) and bool(axes_in(value.node))
-
-
 def is_array(value: Any) -> TypeGuard[np.ndarray[Any, Any]]:
     """Whether it is NumPy's, with no mask. Asking only of subclasses spares most programs the import of `numpy.ma`."""
     return type(value) is np.ndarray or (isinstance(value, np.ndarray) and not isinstance(value, np.ma.MaskedArray))
@@ -425,7 +315,7 @@ def as_node(value: Any) -> graph.Tensor:
         return stages.captured(value)
     if not isinstance(value, (Operators, *SCALARS)):
         _refuse(value)
-    if _depends_on_an_axis(value):
+    if depends_on_an_axis(value):
         raise TraceError(
             f"expected a whole tensor, but got the element {value}. Inside te.compute, use the functions of te, "
             "such as te.sum over a reduction axis; apply the others to whole tensors, outside it."
@@ -450,30 +340,10 @@ def as_tensor(value: Any) -> Tensor:
     return Tensor(as_node(value))
 
 
-def at_a_prompt(operands: Iterable[Any], is_numpy: bool = False) -> AbstractContextManager[None]:
-    """Outside a jitted function, work on the values of `adjoin.numpy` has the default float of a function of them.
-
-    The constants of `te` and `topi` keep float32, since they may yet meet a placeholder.
-    """
-    context = tracing.current()
-    arrays = [] if context.is_jitted else [a for a in operands if isinstance(a, Array)]
-    if context.is_jitted or context.is_prompt or not all(a.is_known for a in arrays):
-        return contextlib.nullcontext()
-    nodes = [a._parts[0] for a in arrays if isinstance(a, Tensor)]
-    default = tracing.default_float_for((node.dtype for node in nodes), dtypes.FLOAT64)
-    is_numpy = is_numpy or (not any(node.dtype.is_float for node in nodes) and _come_from_numpy(nodes))
-    return tracing.entered(replace(context, default_float=default, is_prompt=True) if is_numpy else context)
-
-
-def _come_from_numpy(nodes: Iterable[graph.Tensor]) -> bool:
-    reached = walks.walk(nodes, lambda node: () if _PROMPT in node.stage.facts else node.stage.inputs)
-    return any(_PROMPT in node.stage.facts for node in reached)
-
-
 def broadcast(name: str, function: Callable[..., Expr], operands: Sequence[Any]) -> Any:
     """`function` of scalars, or of the elements of tensors if there are any among `operands`."""
-    items = [scalar(a) if isinstance(a, (_PartlyIndexed, *SCALARS)) else as_tensor(a) for a in operands]
-    if not any(isinstance(item, Tensor) for item in items) or any(map(_depends_on_an_axis, items)):
+    items = [scalar(a) if isinstance(a, (PartlyIndexed, *SCALARS)) else as_tensor(a) for a in operands]
+    if not any(isinstance(item, Tensor) for item in items) or any(map(depends_on_an_axis, items)):
         return function(*map(scalar, items))
     with at_a_prompt(items):
         return Tensor(stages.elementwise(name, function, [v.node if isinstance(v, Tensor) else v for v in items]))
@@ -494,59 +364,6 @@ def _real_operands(value: Any) -> Sequence[complexes.Part]:
     if isinstance(value, complex | np.complexfloating):
         return scalar(value.real), scalar(value.imag)
     return [scalar(value)] if isinstance(value, SCALARS) else as_tensor(value).parts
-
-
-def by_parts(function: Function) -> Function:
-    """Extends to complex numbers a function that is linear in its first argument: a tensor, or a list of tensors."""
-
-    @functools.wraps(function)
-    def extended(data: Any, *args: Any, **options: Any) -> Any:
-        if not any(map(is_complex, nesting.leaves(data, "").values())):
-            return function(data, *args, **options)
-
-        def part(at: int) -> Any:
-            def of(leaf: Any, _: Any) -> Tensor:
-                tensor = as_tensor(leaf)
-                return Tensor((*tensor.parts, _zeros(tensor.parts[0]))[at])
-
-            return function(nesting.map_leaves(of, data), *args, **options)
-
-        real, imag = part(0), nesting.leaves(part(1), "")
-
-        def joined(leaf: Any, path: nesting.Path) -> Tensor:
-            is_view = isinstance(leaf, Tensor) and leaf._aliases and leaf._aliases.base is not None
-            return view(data if is_view else None, as_node(leaf), as_node(imag[path]))
-
-        return nesting.map_leaves(joined, real, ("",))
-
-    return extended  # type: ignore[return-value]
-
-
-def multilinear(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
-    """`function(*operands)`, where some may be complex, for a function that is linear in each."""
-    operands = [as_tensor(a) if isinstance(a, list | tuple) else a for a in operands]
-    if not any(map(is_complex, operands)):
-        return function(*operands)
-    terms: list[list[Any]] = [[], []]
-    for chosen in itertools.product(*(enumerate(as_tensor(a).parts) for a in operands)):
-        product, turns = function(*(Tensor(part) for _, part in chosen)), sum(at for at, _ in chosen)
-        terms[turns % 2].append(-product if turns % 4 > 1 else product)
-    return Tensor(*(as_node(functools.reduce(operator.add, some)) for some in terms))
-
-
-def bilinear(function: Function) -> Function:
-    """Extends to complex numbers a function that is linear in each of its first two arguments."""
-
-    @functools.wraps(function)
-    def extended(a: Any, b: Any, *args: Any, **options: Any) -> Any:
-        return multilinear(lambda x, y: function(x, y, *args, **options), [a, b])
-
-    return extended  # type: ignore[return-value]
-
-
-@bilinear
-def _matmul(a: Any, b: Any) -> Tensor:
-    return Tensor(stages.matmul(as_tensor(a).node, as_tensor(b).node))
 
 
 @combine.register(Operators)

@@ -4,14 +4,14 @@
 # fmt: off
 from adjoin.language.functions import (
     abs, acos, acosh, asin, asinh, atan, atan2, atanh, ceil, copysign, cos, cosh, exp, exp2, expm1, floor, fmod, hypot,
-    isfinite, isinf, isnan, log, log10, log1p, log2, negative, power, sign, sin, sinh, sqrt, tan, tanh, trunc,
+    isfinite, isinf, isnan, log, log10, log1p, log2, negative, power, sin, sinh, sqrt, tan, tanh, trunc,
 )
 from adjoin.numpy.arithmetic import (
     add, bitwise_and, bitwise_or, bitwise_xor, clip, divide, divmod, equal, floor_divide, fmax, fmin, greater,
     greater_equal, invert, left_shift, less, less_equal, logical_and, logical_not, logical_or, logical_xor, maximum,
-    minimum, multiply, not_equal, positive, reciprocal, remainder, right_shift, square, subtract, where,
+    minimum, multiply, not_equal, positive, reciprocal, remainder, right_shift, sign, square, subtract, where,
 )
-from adjoin.numpy.complex_parts import angle, conj, imag, real
+from adjoin.numpy.complex_parts import angle, conj, imag, iscomplex, isreal, real
 from adjoin.numpy.creation import (
     arange, array, asarray, astype, copy, eye, from_dlpack, full, full_like, identity, ones, ones_like, zeros,
     zeros_like,
@@ -32,15 +32,15 @@ from adjoin.numpy.inspection import (
     shape, size,
 )
 from adjoin.numpy.joining import (
-    append, array_split, block, column_stack, concatenate, dstack, hsplit, hstack, split, stack, unstack, vsplit,
-    vstack,
+    append, array_split, block, column_stack, concatenate, dsplit, dstack, hsplit, hstack, split, stack, unstack,
+    vsplit, vstack,
 )
 from adjoin.numpy.layout import (
     atleast_1d, atleast_2d, atleast_3d, broadcast_arrays, broadcast_to, expand_dims, flip, fliplr, flipud,
     matrix_transpose, moveaxis, ravel, reshape, rot90, sliding_window_view, squeeze, swapaxes, transpose,
 )
 from adjoin.numpy.matrices import (
-    diag, diag_indices, diagonal, fill_diagonal, trace, tri, tril, tril_indices, triu, triu_indices, vander,
+    diag, diag_indices, diagflat, diagonal, fill_diagonal, trace, tri, tril, tril_indices, triu, triu_indices, vander,
 )
 from adjoin.numpy.padding import pad
 from adjoin.numpy.products import cross, dot, inner, kron, matmul, matvec, outer, tensordot, vdot, vecdot, vecmat
@@ -103,28 +103,28 @@ __all__ = [
     "can_cast", "cbrt", "ceil", "choose", "clip", "column_stack", "complex64", "complex128", "complexfloating",
     "concat", "concatenate", "conj", "conjugate", "convolve", "copy", "copysign", "corrcoef", "correlate", "cos",
     "cosh", "count_nonzero", "cov", "cross", "cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "deg2rad",
-    "degrees", "delete", "diag", "diag_indices", "diagonal", "diff", "digitize", "divide", "divmod", "dot", "dstack",
-    "dtype", "e", "einsum", "empty", "empty_like", "equal", "errstate", "euler_gamma", "exp", "exp2", "expand_dims",
-    "expm1", "eye", "fabs", "fill_diagonal", "finfo", "fix", "flatnonzero", "flip", "fliplr", "flipud", "float16",
-    "float32", "float64", "float_power", "floating", "floor", "floor_divide", "fmax", "fmin", "fmod", "from_dlpack",
-    "fromfunction", "full", "full_like", "geomspace", "gradient", "greater", "greater_equal", "hamming", "hanning",
-    "heaviside", "histogram", "histogram_bin_edges", "hsplit", "hstack", "hypot", "identity", "iinfo", "imag",
-    "indices", "inexact", "inf", "inner", "insert", "int8", "int16", "int32", "int64", "integer", "interp", "invert",
-    "isclose", "iscomplexobj", "isdtype", "isfinite", "isin", "isinf", "isnan", "isneginf", "isposinf", "isrealobj",
-    "isscalar", "issubdtype", "ix_", "kron", "left_shift", "less", "less_equal", "linalg", "linspace", "log", "log1p",
-    "log2", "log10", "logaddexp", "logaddexp2", "logical_and", "logical_not", "logical_or", "logical_xor", "logspace",
-    "matmul", "matrix_transpose", "matvec", "max", "maximum", "mean", "meshgrid", "mgrid", "min", "minimum", "mod",
-    "modf", "moveaxis", "multiply", "nan", "nan_to_num", "nanargmax", "nanargmin", "nancumprod", "nancumsum", "nanmax",
-    "nanmean", "nanmin", "nanprod", "nanstd", "nansum", "nanvar", "ndarray", "ndim", "negative", "newaxis", "nextafter",
-    "nonzero", "not_equal", "number", "ogrid", "ones", "ones_like", "outer", "pad", "permute_dims", "pi", "piecewise",
-    "polyval", "positive", "pow", "power", "prod", "promote_types", "ptp", "put_along_axis", "r_", "rad2deg", "radians",
-    "ravel", "ravel_multi_index", "real", "reciprocal", "remainder", "repeat", "reshape", "result_type", "right_shift",
-    "rint", "roll", "rot90", "round", "searchsorted", "select", "shape", "sign", "signbit", "sin", "sinc", "sinh",
-    "size", "sliding_window_view", "split", "sqrt", "square", "squeeze", "stack", "std", "subtract", "sum", "swapaxes",
-    "take", "take_along_axis", "tan", "tanh", "tensordot", "tile", "trace", "transpose", "trapezoid", "tri", "tril",
-    "tril_indices", "triu", "triu_indices", "true_divide", "trunc", "uint8", "uint16", "uint32", "uint64",
-    "unravel_index", "unstack", "unwrap", "vander", "var", "vdot", "vecdot", "vecmat", "vsplit", "vstack", "where",
-    "zeros", "zeros_like",
+    "degrees", "delete", "diag", "diag_indices", "diagflat", "diagonal", "diff", "digitize", "divide", "divmod", "dot",
+    "dsplit", "dstack", "dtype", "e", "einsum", "empty", "empty_like", "equal", "errstate", "euler_gamma", "exp",
+    "exp2", "expand_dims", "expm1", "eye", "fabs", "fill_diagonal", "finfo", "fix", "flatnonzero", "flip", "fliplr",
+    "flipud", "float16", "float32", "float64", "float_power", "floating", "floor", "floor_divide", "fmax", "fmin",
+    "fmod", "from_dlpack", "fromfunction", "full", "full_like", "geomspace", "gradient", "greater", "greater_equal",
+    "hamming", "hanning", "heaviside", "histogram", "histogram_bin_edges", "hsplit", "hstack", "hypot", "identity",
+    "iinfo", "imag", "indices", "inexact", "inf", "inner", "insert", "int8", "int16", "int32", "int64", "integer",
+    "interp", "invert", "isclose", "iscomplex", "iscomplexobj", "isdtype", "isfinite", "isin", "isinf", "isnan",
+    "isneginf", "isposinf", "isreal", "isrealobj", "isscalar", "issubdtype", "ix_", "kron", "left_shift", "less",
+    "less_equal", "linalg", "linspace", "log", "log1p", "log2", "log10", "logaddexp", "logaddexp2", "logical_and",
+    "logical_not", "logical_or", "logical_xor", "logspace", "matmul", "matrix_transpose", "matvec", "max", "maximum",
+    "mean", "meshgrid", "mgrid", "min", "minimum", "mod", "modf", "moveaxis", "multiply", "nan", "nan_to_num",
+    "nanargmax", "nanargmin", "nancumprod", "nancumsum", "nanmax", "nanmean", "nanmin", "nanprod", "nanstd", "nansum",
+    "nanvar", "ndarray", "ndim", "negative", "newaxis", "nextafter", "nonzero", "not_equal", "number", "ogrid", "ones",
+    "ones_like", "outer", "pad", "permute_dims", "pi", "piecewise", "polyval", "positive", "pow", "power", "prod",
+    "promote_types", "ptp", "put_along_axis", "r_", "rad2deg", "radians", "ravel", "ravel_multi_index", "real",
+    "reciprocal", "remainder", "repeat", "reshape", "result_type", "right_shift", "rint", "roll", "rot90", "round",
+    "searchsorted", "select", "shape", "sign", "signbit", "sin", "sinc", "sinh", "size", "sliding_window_view", "split",
+    "sqrt", "square", "squeeze", "stack", "std", "subtract", "sum", "swapaxes", "take", "take_along_axis", "tan",
+    "tanh", "tensordot", "tile", "trace", "transpose", "trapezoid", "tri", "tril", "tril_indices", "triu",
+    "triu_indices", "true_divide", "trunc", "uint8", "uint16", "uint32", "uint64", "unravel_index", "unstack", "unwrap",
+    "vander", "var", "vdot", "vecdot", "vecmat", "vsplit", "vstack", "where", "zeros", "zeros_like",
 ]
 # fmt: on
 

@@ -34,6 +34,12 @@ def positive(x: Any) -> Any:
     return +(x if isinstance(x, SCALARS) else as_tensor(x))
 
 
+def sign(x: Any) -> Any:
+    """-1, 0 or 1, and NaN for NaN. Of a complex number, `x / abs(x)` or 0. Unlike `te.sign`, it never gives -0.0."""
+    found = functions.sign(x)
+    return found + 0 if found.dtype.kind == "f" else found
+
+
 def square(x: Any) -> Any:
     """`x * x`."""
     return operate("mul", x, x)

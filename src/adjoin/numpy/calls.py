@@ -7,13 +7,19 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from adjoin.errors import ArgumentError, TraceError
+import numpy as np
+
+from adjoin.errors import ArgumentError, DTypeError, TraceError
+from adjoin.ir.expr import Const
 from adjoin.language import nesting, tracing
 from adjoin.language.methods import Array
-from adjoin.language.tensor import at_a_prompt
+from adjoin.language.prompts import at_a_prompt
+from adjoin.language.scalar import Expr, is_integer
+from adjoin.language.tensor import KINDS, operate
+from adjoin.numpy import operands
 
 # Options that many of NumPy's functions have, with the values that ask for nothing.
 _IDLE = {"out": (None,), "order": (None, "C", "K", "A"), "subok": (False, True), "like": (None,), "dtype": (None,)}
@@ -35,13 +41,44 @@ def public(formula: Callable[..., Any], name: str, module: str = "adjoin.numpy")
         leaves = () if tracing.current().is_jitted else nesting.leaves((args, options), "").values()
         try:
             with at_a_prompt(leaves, is_numpy=True):
-                return formula(*args, **options)
+                return _as_number(_with_options(formula, name, args, options) if options else formula(*args))
         except TypeError:
             _check_binding(formula, name, args, options)
             raise
 
     function.__name__, function.__qualname__, function.__module__ = name, name, module
     return function
+
+
+def _with_options(formula: Callable[..., Any], name: str, args: Sequence[Any], options: dict[str, Any]) -> Any:
+    """Any function takes `out=`, and an elementwise one `where=` and `dtype=`."""
+    out, mask = options.pop("out", None), True
+    if isinstance(getattr(np, name, None), np.ufunc) or name == "clip":
+        mask = options.pop("where") if out is not None and "where" in options else True
+        if "dtype" in options and operands.real_dtype(options["dtype"]).kind != "bool":
+            dtype = options.pop("dtype")
+            args = [a if a is None else _of_same_kind(name, a, dtype) for a in args]
+    result = formula(*args, **options)
+    if out is None:
+        return result
+    target = operands.writable(name, out[0] if isinstance(out, tuple) and len(out) == 1 else out)
+    result = _of_same_kind(name, result, target.dtype)
+    target[...] = result if mask is True else operate("select", mask, result, target)
+    return target
+
+
+def _of_same_kind(name: str, value: Any, dtype: Any) -> Any:
+    made = operands.converted(value, dtype)
+    if KINDS.index(operands.common([value]).kind) > KINDS.index(made.dtype.kind) and not is_integer(value):
+        raise DTypeError(f"{name} cannot take {value} as {made.dtype}, which is of a lower kind. Cast it with astype.")
+    return made
+
+
+def _as_number(result: Any) -> Any:
+    """A float that was made from numbers alone is a number again, so that Python's arithmetic keeps its 64 bits."""
+    if not (isinstance(result, Expr) and result.weak and result.element.is_float and result.is_known):
+        return result
+    return np.float64(result.value if isinstance(result.node, Const) else result.astype("float64").item())
 
 
 def _is_idle(formula: Callable[..., Any], key: str, value: Any) -> bool:
@@ -55,6 +92,5 @@ def _check_binding(formula: Callable[..., Any], name: str, args: Any, options: d
         signature.bind(*args, **options)
     except TypeError as error:
         bare = [parameter.replace(annotation=parameter.empty) for parameter in signature.parameters.values()]
-        usage = f"Call it as {name}{inspect.Signature(bare)}."
-        advice = "Assign its result, as in `y[...] = result`." if "out" in options else usage
-        raise TraceError(f"{name} cannot take these arguments: {error}. {advice}") from None
+        usage = f"{name}{inspect.Signature(bare)}"
+        raise TraceError(f"{name} cannot take these arguments: {error}. Call it as {usage}.") from None

@@ -36,5 +36,15 @@ def angle(z: Any, deg: bool = False) -> Any:
     return radians * (180 / math.pi) if deg else radians
 
 
+def isreal(x: Any) -> Any:
+    """Whether the imaginary part is 0."""
+    return imag(x) == 0
+
+
+def iscomplex(x: Any) -> Any:
+    """Whether the imaginary part is not 0."""
+    return imag(x) != 0
+
+
 def squared_magnitude(x: Tensor) -> Any:
     return x.real * x.real + x.imag * x.imag if is_complex(x) else x * x

@@ -10,7 +10,8 @@ import numpy as np
 from adjoin.ir import dtypes, graph, limits
 from adjoin.language import sizes, tracing
 from adjoin.language.methods import Array
-from adjoin.language.tensor import Tensor, as_tensor, at_a_prompt
+from adjoin.language.prompts import at_a_prompt
+from adjoin.language.tensor import Tensor, as_tensor
 from adjoin.numpy import datatypes
 
 e, pi, inf, nan, euler_gamma, newaxis = math.e, math.pi, math.inf, math.nan, np.euler_gamma, None

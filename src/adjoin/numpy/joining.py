@@ -13,7 +13,8 @@ from adjoin.errors import ArgumentError, ShapeError
 from adjoin.ir import build, dtypes, graph, index, logic
 from adjoin.ir.expr import Expr
 from adjoin.language import nesting, sizes
-from adjoin.language.tensor import Tensor, as_tensor, by_parts, view
+from adjoin.language.linear import by_parts
+from adjoin.language.tensor import Tensor, as_tensor, view
 from adjoin.numpy import layout, operands
 from adjoin.numpy.operands import along, axis_of, node, replaced
 
@@ -135,6 +136,11 @@ def hsplit(ary: Any, indices_or_sections: Any) -> list[Tensor]:
 def vsplit(ary: Any, indices_or_sections: Any) -> list[Tensor]:
     """`split` along axis 0."""
     return split(ary, indices_or_sections, 0)
+
+
+def dsplit(ary: Any, indices_or_sections: Any) -> list[Tensor]:
+    """`split` along axis 2."""
+    return split(ary, indices_or_sections, 2)
 
 
 def unstack(x: Any, /, *, axis: int = 0) -> tuple[Tensor, ...]:

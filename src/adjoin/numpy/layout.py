@@ -9,7 +9,8 @@ from adjoin.errors import ShapeError
 from adjoin.ir import build, graph, index, logic, poly, printer
 from adjoin.ir.expr import TRUE, Expr
 from adjoin.language import indexing, sizes, tracing
-from adjoin.language.tensor import Tensor, as_tensor, by_parts, view
+from adjoin.language.linear import by_parts
+from adjoin.language.tensor import Tensor, as_tensor, view
 from adjoin.numpy import operands
 from adjoin.numpy.operands import axes_of, axis_of, node, replaced
 

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from adjoin import te
 from adjoin.ir import graph, index
 from adjoin.ir.expr import Expr
 from adjoin.language import sizes
+from adjoin.language.linear import by_parts
 from adjoin.language.scalar import scalar
-from adjoin.language.tensor import Tensor, as_tensor, by_parts, view
+from adjoin.language.tensor import Tensor, as_tensor, view
 from adjoin.numpy import arithmetic, creation, cumulative, layout, operands, reductions
 from adjoin.numpy.operands import node, of_rank, own
 from adjoin.numpy.searching import nonzero
@@ -42,6 +41,11 @@ def diag(v: Any, /, k: int = 0) -> Tensor:
         return diagonal(v, k)
     zero, shape = te.const(0, x.dtype), [x.shape[0] + abs(k)] * 2
     return own(te.compute(shape, lambda i, j: te.if_then_else(j == i + k, x[i + min(k, 0)], zero), name="diag"))
+
+
+def diagflat(v: Any, k: int = 0) -> Tensor:
+    """`diag` of the flattened `v`."""
+    return diag(layout.ravel(v), k)
 
 
 def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Tensor:

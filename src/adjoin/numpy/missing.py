@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Sequence
-from typing import NoReturn
+from typing import Any
 
 from adjoin.errors import MissingAttributeError
 from adjoin.language.methods import function_named, nearest
 
 _FROM_DATA = "The shape of its result would depend on data."
 _ADVICE = {
-    "compress extract trim_zeros": (
-        f"{_FROM_DATA} Use where(mask, x, 0), or the where= of a reduction."
-    ),
+    "compress extract trim_zeros": (f"{_FROM_DATA} Use where(mask, x, 0), or the where= of a reduction."),
     "unique unique_all unique_counts unique_inverse unique_values": (
         f"{_FROM_DATA} Count small integers with bincount(x, minlength=n)."
     ),
@@ -21,6 +20,8 @@ _ADVICE = {
     "random": "Use adjoin.random, whose functions take a key, or NumPy's own outside the jitted function.",
     "vectorize apply_along_axis apply_over_axes frompyfunc": "Use adjoin.vmap.",
     "lib": "Its sliding_window_view is adjoin.numpy.sliding_window_view.",
+    "sort argsort partition argpartition lexsort median percentile quantile nanmedian nanpercentile nanquantile fft "
+    "cholesky solve inv det slogdet qr": "Call NumPy's, outside the jitted function.",
     "trapz": "Use trapezoid.",
     "ma": "Use the where= of a reduction.",
     "eig eigh eigvals eigvalsh svd svdvals pinv lstsq matrix_rank cond": (
@@ -30,13 +31,15 @@ _ADVICE = {
 _BY_NAME = {name: advice for names, advice in _ADVICE.items() for name in names.split()}
 
 
-def explainer(module: str, names: Sequence[str]) -> Callable[[str], NoReturn]:
+def explainer(module: str, names: Sequence[str]) -> Callable[[str], Any]:
     """A module's `__getattr__`."""
 
-    def explain(name: str) -> NoReturn:
+    def explain(name: str) -> Any:
         # Python and other libraries probe for private names.
         if name.startswith("_"):
             raise AttributeError(f"module {module!r} has no attribute {name!r}")
+        if name == "special":  # where SciPy looks for a namespace's own special functions
+            return importlib.import_module("adjoin.special")
         advice = _BY_NAME.get(name) or function_named(name) or nearest(name, names)
         raise MissingAttributeError(
             f"{module} has no {name!r}. {advice or 'Call NumPy outside the jitted function, or use te.compute.'}"

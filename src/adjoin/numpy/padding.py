@@ -10,8 +10,9 @@ from adjoin.errors import ShapeError
 from adjoin.ir import graph, index, logic
 from adjoin.ir.expr import Expr
 from adjoin.language import sizes
+from adjoin.language.linear import by_parts
 from adjoin.language.scalar import scalar
-from adjoin.language.tensor import Tensor, by_parts
+from adjoin.language.tensor import Tensor
 from adjoin.numpy import creation, joining, layout, operands, reductions
 from adjoin.numpy.operands import along, own, replaced
 

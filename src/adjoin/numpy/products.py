@@ -13,9 +13,10 @@ from adjoin.ir import build, dtypes, graph, index
 from adjoin.ir import expr as ir
 from adjoin.ir.dtypes import DType
 from adjoin.language import sizes, stages
+from adjoin.language.linear import bilinear
 from adjoin.language.reduction import Axis
 from adjoin.language.scalar import Expr, is_integer
-from adjoin.language.tensor import Tensor, as_tensor, bilinear
+from adjoin.language.tensor import Tensor, as_tensor
 from adjoin.numpy import arithmetic, joining, layout
 from adjoin.numpy.complex_parts import conj
 from adjoin.numpy.operands import describe, node, of_rank, own

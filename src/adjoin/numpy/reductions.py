@@ -15,9 +15,10 @@ from adjoin.errors import ShapeError
 from adjoin.ir import dtypes, graph, index
 from adjoin.ir.expr import Var
 from adjoin.language import sizes, stages
+from adjoin.language.linear import by_parts
 from adjoin.language.reduction import Axis, reduce_builtin, reduce_custom, total
 from adjoin.language.scalar import Expr, as_float, of_index
-from adjoin.language.tensor import Tensor, as_tensor, by_parts, is_complex, operate
+from adjoin.language.tensor import Tensor, as_tensor, is_complex, operate
 from adjoin.numpy import cumulative, layout, operands
 from adjoin.numpy.operands import node, own
 

@@ -11,8 +11,9 @@ from adjoin import te
 from adjoin.errors import ArgumentError, BoundsError, DTypeError, ShapeError, TraceError
 from adjoin.ir import index
 from adjoin.language import sizes
+from adjoin.language.linear import by_parts
 from adjoin.language.scalar import Expr, of_index, scalar
-from adjoin.language.tensor import Tensor, as_tensor, by_parts
+from adjoin.language.tensor import Tensor, as_tensor
 from adjoin.numpy import creation, joining, layout, operands
 from adjoin.numpy.operands import along, axis_of, own, replaced
 

@@ -6,8 +6,9 @@ import math
 from typing import Any
 
 from adjoin import te
+from adjoin.language.linear import by_parts
 from adjoin.language.scalar import Expr, as_float
-from adjoin.language.tensor import as_tensor, broadcast, by_parts
+from adjoin.language.tensor import as_tensor, broadcast
 from adjoin.numpy import arithmetic, creation, datatypes, operands, reductions
 
 

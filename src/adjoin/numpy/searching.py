@@ -11,7 +11,8 @@ from adjoin.errors import ArgumentError, DTypeError, ShapeError, TraceError
 from adjoin.ir import index, limits
 from adjoin.ir.expr import Expr
 from adjoin.language import sizes, tracing
-from adjoin.language.tensor import Tensor, as_tensor, by_parts
+from adjoin.language.linear import by_parts
+from adjoin.language.tensor import Tensor, as_tensor
 from adjoin.numpy import arithmetic, creation, grids, layout, operands, reductions
 from adjoin.numpy.operands import of_rank, own
 

@@ -10,7 +10,8 @@ from adjoin.errors import ArgumentError, DTypeError, ShapeError
 from adjoin.ir import build, dtypes, graph, index
 from adjoin.ir.expr import Expr
 from adjoin.language import sizes
-from adjoin.language.tensor import Tensor, as_tensor, by_parts
+from adjoin.language.linear import by_parts
+from adjoin.language.tensor import Tensor, as_tensor
 from adjoin.numpy import arithmetic, creation, grids, joining, layout, operands
 from adjoin.numpy.operands import along, axis_of, node, own, replaced
 

@@ -9,7 +9,8 @@ from adjoin import te
 from adjoin.errors import ArgumentError, ShapeError
 from adjoin.ir import index
 from adjoin.language import sizes
-from adjoin.language.tensor import Tensor, bilinear
+from adjoin.language.linear import bilinear
+from adjoin.language.tensor import Tensor
 from adjoin.numpy import arithmetic, creation, cumulative, joining, layout, operands, products, reductions
 from adjoin.numpy.complex_parts import conj
 from adjoin.numpy.operands import along, axis_of, of_rank, own, replaced

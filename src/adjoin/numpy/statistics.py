@@ -8,7 +8,8 @@ from typing import Any
 from adjoin import te
 from adjoin.errors import ArgumentError, ShapeError
 from adjoin.language import sizes
-from adjoin.language.tensor import Tensor, by_parts
+from adjoin.language.linear import by_parts
+from adjoin.language.tensor import Tensor
 from adjoin.numpy import arithmetic, creation, cumulative, joining, layout, matrices, operands, reductions
 from adjoin.numpy.complex_parts import conj, squared_magnitude
 from adjoin.numpy.elementwise import root
@@ -134,14 +135,18 @@ def _nan_as(a: Any, value: Any) -> Any:
     return arithmetic.where(x == x, x, value) if x.dtype.kind in "fc" else x
 
 
-def nansum(a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Tensor:
+def nansum(
+    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = None
+) -> Tensor:
     """`sum`, without the NaNs."""
-    return reductions.sum(_nan_as(a, 0), axis, dtype, **options)
+    return reductions.sum(_nan_as(a, 0), axis, dtype, keepdims=keepdims, initial=initial, where=where)
 
 
-def nanprod(a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Tensor:
+def nanprod(
+    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = None
+) -> Tensor:
     """`prod`, without the NaNs."""
-    return reductions.prod(_nan_as(a, 1), axis, dtype, **options)
+    return reductions.prod(_nan_as(a, 1), axis, dtype, keepdims=keepdims, initial=initial, where=where)
 
 
 def nancumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Tensor:

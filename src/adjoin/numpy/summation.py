@@ -15,7 +15,8 @@ from adjoin.ir import dtypes, estimate, graph, index, printer
 from adjoin.ir import expr as ir
 from adjoin.ir.dtypes import DType
 from adjoin.language import sizes
-from adjoin.language.tensor import Tensor, as_tensor, multilinear, view
+from adjoin.language.linear import multilinear
+from adjoin.language.tensor import Tensor, as_tensor, view
 from adjoin.numpy.operands import node
 from adjoin.numpy.products import contract, result_dtypes
 

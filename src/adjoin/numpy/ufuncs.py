@@ -46,7 +46,8 @@ _ALONG_AN_AXIS: dict[str, dict[str, Callable[..., Any]]] = {
     "accumulate": {
         "add": cumulative.cumsum,
         "multiply": cumulative.cumprod,
-        **{name: functools.partial(_running_extreme, name) for name in ("maximum", "minimum")},
+        "maximum": functools.partial(_running_extreme, "maximum"),
+        "minimum": functools.partial(_running_extreme, "minimum"),
     },
 }
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from numbers import Real
 from typing import Any
 
 from adjoin.errors import ArgumentError, ShapeError
 from adjoin.ir import index
+from adjoin.language.methods import Array
 from adjoin.language.tensor import Tensor
 from adjoin.numpy import layout, operands, reductions
 from adjoin.numpy.complex_parts import squared_magnitude
@@ -15,8 +17,10 @@ from adjoin.numpy.elementwise import root
 
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
     """The norm of the vectors along some axes; by default, of all the elements as one vector."""
-    if not isinstance(ord, int | float) or ord != ord or hasattr(ord, "node"):
+    ord = operands.constant(ord)
+    if isinstance(ord, Array) or not isinstance(ord, Real) or ord != ord:
         raise ArgumentError(f"a vector's norm cannot have ord={ord!r:.80}. Give a constant number.")
+    ord = float(ord)
     dtype, [v] = operands.widened(x)
     if ord == 2:
         found = root(reductions.sum(squared_magnitude(v), axis, keepdims=keepdims))
