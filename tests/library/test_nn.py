@@ -92,8 +92,8 @@ def test_the_parameters_are_those_of_jax():
 
 
 def both_modes(function, xs, tangents, head):
-    y = function(*xs)
-    return [y, *te.gradient(y, xs, head)]
+    y, pull_back = adjoin.vjp(function, *xs)
+    return [y, *pull_back(head), adjoin.jvp(function, xs, tangents)[1]]
 
 
 @pytest.mark.parametrize(("name", "call"), AS_IN_JAX, ids=[row[0] for row in AS_IN_JAX])
@@ -109,7 +109,7 @@ def test_as_in_jax(name, call, rng):
 
     head = rng.normal(size=jax.eval_shape(theirs, x).shape)
     ours = adjoin.jit(lambda *args: both_modes(lambda x: call(getattr(nn, name), x), *args), target="reference")
-    for got, want in zip(ours([x], [tangent], head), quick_jit(everything)(x, head), strict=False):
+    for got, want in zip(ours([x], [tangent], head), quick_jit(everything)(x, head), strict=True):
         assert_allclose(got, want, rtol=1e-11, atol=1e-13, strict=True)
 
 
@@ -132,11 +132,12 @@ def test_as_in_pytorch(name, arguments, options, rng):
     y, pull_back = torch.func.vjp(theirs, *map(torch.tensor, xs))
     head = rng.normal(size=y.shape)
     wanted = [y, *pull_back(torch.tensor(head))]
-    if name != "embedding":  # PyTorch's forward mode ignores padding_idx
-        wanted.append(torch.func.jvp(theirs, *(tuple(map(torch.tensor, arrays)) for arrays in (xs, tangents)))[1])
+    wanted.append(torch.func.jvp(theirs, *(tuple(map(torch.tensor, arrays)) for arrays in (xs, tangents)))[1])
+    if name == "embedding":  # PyTorch's forward mode ignores padding_idx, so it is not the transpose of its gradient
+        wanted[-1][arguments[0] == 2] = 0
     ours = called(getattr(nn, name), arguments, options)
     found = adjoin.jit(lambda *args: both_modes(ours, *args), target="reference")(xs, tangents, head)
-    for got, want in zip(found, wanted, strict=False):
+    for got, want in zip(found, wanted, strict=True):
         assert_allclose(got, want.numpy(), rtol=1e-11, atol=1e-13, strict=True)
 
 

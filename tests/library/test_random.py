@@ -128,8 +128,20 @@ def test_gradients_reach_the_limits_and_the_scale(run):
         return r.uniform(key, SHAPE, minval=p[0], maxval=p[1]) ** 2 + (p[2] + p[3] * r.normal(key, SHAPE)) ** 2
 
     p = np.array([-1.0, 2, 0.5, 3])
-    got = run(lambda key, p: te.gradient(topi.sum(total(random, key, p)), [p])[0], KEY, p)
-    assert_allclose(got, quick_jit(jax.grad(lambda p: total(jax.random, KEY, p).sum()))(p), rtol=1e-12)
+    want = quick_jit(jax.grad(lambda p: total(jax.random, KEY, p).sum()))(p)
+    for mode in (adjoin.grad, adjoin.jacfwd):
+        assert_allclose(run(mode(lambda p, key: total(random, key, p).sum()), p, KEY), want, rtol=1e-12)
+
+
+def test_draws_map_over_seeds_and_keys():
+    def draws(r, seed):
+        key = r.fold_in(getattr(r, "PRNGKey", r.key)(seed), seed)
+        return r.uniform(r.split(key)[1], (2, 5)), r.randint(key, (3,), 0, seed)
+
+    seeds = np.array([3, 40, 2**31])
+    wanted = quick_jit(jax.vmap(lambda seed: draws(jax.random, seed)))(seeds)
+    for got, want in zip(adjoin.vmap(lambda seed: draws(random, seed))(seeds), wanted, strict=True):
+        assert_array_equal(got, want, strict=True)
 
 
 def dropped(x, key):

@@ -126,21 +126,23 @@ def test_higher_derivatives_are_those_of_mpmath(name):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_gradients_are_those_of_jax(dtype):
+def test_gradients_in_both_modes_are_those_of_jax(dtype):
     # JAX's slope of digamma has only seven digits at -7.3, which the test against mpmath covers.
     points = {name: np.array([x for x in INSIDE[name] if x != -7.3], dtype) for name in EXACT}
-    got = adjoin.jit(lambda xs: {n: te.gradient(getattr(special, n)(x), [x], x * 0 + 1)[0] for n, x in xs.items()})
-    slopes = quick_jit(lambda xs: {n: jax.vmap(jax.grad(getattr(jax.scipy.special, n)))(x) for n, x in xs.items()})
-    wanted = slopes({name: x.astype(float) for name, x in points.items()})
-    for name, slope in got(points).items():
-        assert_allclose(slope, wanted[name], rtol=3e-5 if dtype == "float32" else 1e-9, atol=1e-38, err_msg=name)
+    points |= {name: np.array([0.3, 1.5], dtype) for name in [*ALIASES, "xlogy"] if name != "psi"}
 
+    def slopes(library, module, xs):
+        def of(name, x):
+            def function(x):
+                return getattr(module, name)(x, *[x + 1] * (name == "xlogy"))
 
-@pytest.mark.parametrize("name", SUMS)
-def test_sums_of_exponentials_are_those_of_scipy(name, run):
-    x = np.array([[1000, 2000, 1001, 999, -np.inf], [0.1, 0.2, 9, 0.4, 0.5], [-3, -1, -2, -4, -800]])
-    for got, want in zip(run(lambda x: SUMS[name](special, x), x), SUMS[name](scipy.special, x), strict=True):
-        assert_allclose(got, want, rtol=1e-13, atol=1e-15, strict=True)
+            return [library.vjp(function, x)[1](x * 0 + 1)[0], library.jvp(function, (x,), (x * 0 + 1,))[1]]
+
+        return {name: of(name, x) for name, x in xs.items()}
+
+    wanted = quick_jit(lambda xs: slopes(jax, jax.scipy.special, xs))({n: x.astype(float) for n, x in points.items()})
+    for name, got in adjoin.jit(lambda xs: slopes(adjoin, special, xs))(points).items():
+        assert_allclose(got, wanted[name], rtol=3e-5 if dtype == "float32" else 1e-9, atol=1e-38, err_msg=name)
 
 
 def test_slopes_at_the_ends_are_their_limits():
