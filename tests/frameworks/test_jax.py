@@ -529,8 +529,8 @@ def test_arrays_that_cannot_be_used_are_refused_by_name():
     at = jnp.int32([0])
     with pytest.raises(DTypeError, match="'table' is float64, but jax_enable_x64 is off"):
         take(wide, at)
-    with pytest.raises(DTypeError, match="'table' is complex64"):
-        take(jnp.zeros(3, jnp.complex64), at)
+    with pytest.raises(DTypeError, match="'table' is float8_e5m2"):
+        take(jnp.zeros(3, jnp.float8_e5m2), at)
     with pytest.raises(DTypeError, match="'table' is key"):
         take(jax.random.key(0), at)
     with pytest.raises(TraceError, match="different kinds"):

@@ -293,7 +293,7 @@ MISTAKES = [
     (TypeError, r"net\['weights'\].* frozen", lambda: jit(lambda net: net.weights)(Frozen(five))),
     (TypeError, "'v' .* static=", lambda: jit(lambda v: v, static="v")(five)),
     (TypeError, "'v' is masked", lambda: jit(lambda v: v)(np.ma.array(five))),
-    (TypeError, "'v' is complex128", lambda: jit(lambda v: v)(ones(2, dtype=complex))),
+    (TypeError, "'v' is datetime64", lambda: jit(lambda v: v)(ones(2, dtype="M8[s]"))),
     (TypeError, "'v' is object", lambda: jit(lambda v: v)(np.array([None]))),
     (TypeError, "returned a .*Module", lambda: jit(lambda v: Module())(five)),
     (TypeError, "returned a .*generator", lambda: jit(lambda v: (row for row in v))(five)),

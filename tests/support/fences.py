@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+from contextlib import contextmanager
 from unittest import mock
 
 import numpy as np
@@ -26,6 +27,17 @@ def fenced(array, at_end):
     return copy
 
 
+@contextmanager
+def locked(pages):
+    """Within this block, any access to this part of a fenced array crashes."""
+    place = ctypes.c_void_p(pages.ctypes.data), ctypes.c_size_t(pages.nbytes)
+    assert _libc.mprotect(*place, 0) == 0
+    try:
+        yield
+    finally:
+        _libc.mprotect(*place, mmap.PROT_READ | mmap.PROT_WRITE)
+
+
 def guarded():
     """Within this block every call on the CPU runs twice, on copies that start at a guard page and that end at one.
 
@@ -42,7 +54,8 @@ def guarded():
 
     def guarded_load(target, executable, *args):
         counts = len(executable.signature.inputs) + len(executable.constants), len(executable.signature.outputs)
-        with mock.patch.object(launch, "bind", lambda *args: _on_fenced_copies(both_kernels(*args), *counts)):
+        own = executable.overwritten
+        with mock.patch.object(launch, "bind", lambda *args: _on_fenced_copies(both_kernels(*args), *counts, own)):
             return load(target, executable, *args)
 
     return mock.patch.object(cpu.CpuTarget, "load", guarded_load)
@@ -58,7 +71,7 @@ def _last_worker_alone(task, closure, count, workers):
 _LAST_WORKER_ALONE = ctypes.cast(_last_worker_alone, ctypes.c_void_p).value
 
 
-def _on_fenced_copies(kernels, input_count, output_count):
+def _on_fenced_copies(kernels, input_count, output_count, overwritten):
     inputs, outputs = slice(input_count), slice(input_count, input_count + output_count)
 
     def run(*arrays):
@@ -67,11 +80,15 @@ def _on_fenced_copies(kernels, input_count, output_count):
             copies = [fenced(array, at_end) for array in arrays]
             for output in copies[outputs]:
                 output.reshape(-1).view(np.uint8).fill(filler)
+            for output, at in overwritten.items():
+                copies[input_count + output] = copies[at]
             for scratch in copies[outputs.stop :]:
                 scratch.fill(_NAN)
             if code := kernel(*copies):
+                assert _bits(copies[inputs]) == _bits(arrays[inputs]), "a call that failed changed an input"
                 return code
-            assert _bits(copies[inputs]) == _bits(arrays[inputs]), "an input was changed"
+            kept = [at for at in range(input_count) if at not in overwritten.values()]
+            assert _bits(copies[at] for at in kept) == _bits(arrays[at] for at in kept), "an input was changed"
             results.append(copies[outputs])
         assert _bits(results[0]) == _bits(results[1]), "a second call gave other bits"
         for output, result in zip(arrays[outputs], results[0], strict=True):

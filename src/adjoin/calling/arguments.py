@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,6 +30,11 @@ class Leaf:
     shape: tuple[int, ...]
     dtype: str
     is_weak: bool = False
+    is_scalar: bool = False  # whether it is a number, which cannot be written. A complex one is two leaves
+
+    @property
+    def is_complex(self) -> bool:
+        return self.dtype in ("complex64", "complex128")
 
 
 class Arguments:
@@ -51,14 +56,16 @@ class Arguments:
     def _describe(self, value: Any, path: Path) -> object:
         if path[0] not in self.static:
             if isinstance(value, float):
-                self.leaves.append(Leaf(path, np.asarray(value), (), "float64", is_weak=True))
+                self.leaves.append(Leaf(path, np.asarray(value), (), "float64", is_weak=True, is_scalar=True))
                 return float
+            if isinstance(value, complex | np.complexfloating):
+                return complex, self._describe(value.real, path), self._describe(value.imag, path)
             is_scalar = isinstance(value, np.generic) and value.dtype.kind not in "biuUS"
             if is_scalar or is_array(value):
-                self.leaves.append(Leaf(path, np.asarray(value), value.shape, value.dtype.name))
+                self.leaves.append(Leaf(path, np.asarray(value), value.shape, value.dtype.name, is_scalar=is_scalar))
                 if not is_scalar:
                     self.kinds.setdefault("numpy", path)
-                return np.ndarray
+                return np.generic if is_scalar else np.ndarray
             if framework := frameworks.framework_of(value):
                 shape, dtype = frameworks.adapter(framework).describe(value, nesting.show(path))
                 self.leaves.append(Leaf(path, value, shape, dtype))
@@ -66,7 +73,7 @@ class Arguments:
                 return np.ndarray
         if kind := frameworks.symbol_kind(value):
             if kind is float and path[0] not in self.static:
-                self.leaves.append(Leaf(path, value, (), "float64", is_weak=True))
+                self.leaves.append(Leaf(path, value, (), "float64", is_weak=True, is_scalar=True))
                 return float
             value = self._settled[path] = kind(value)
         return statics.key(value, path)
@@ -76,10 +83,6 @@ class Arguments:
             signature.bind(*self.named[: self.positional], **dict(self.named[self.positional :]))
         except TypeError as error:
             raise TraceError(f"the call does not fit the function: {error}. Pass {signature}.") from None
-
-    def call(self, fn: Callable[..., Any], stand_ins: Sequence[Any]) -> Any:
-        replaced = {leaf.path: value for leaf, value in zip(self.leaves, stand_ins, strict=True)}
-        return run(fn, self.named, self.positional, replaced)
 
     def fixed(self) -> dict[str, Any]:
         """The values that are not passed at run time, by name."""
@@ -100,9 +103,11 @@ def _with(named: Named, replaced: Mapping[Path, Any]) -> Named:
     return [(name, nesting.map_leaves(leaf, value, (name,), statics.is_frozen)) for name, value in named]
 
 
-def run(fn: Callable[..., Any], named: Named, positional: int, stand_ins: Mapping[Path, Any]) -> Any:
+def run(
+    fn: Callable[..., Any], named: Named, positional: int, stand_ins: Mapping[Path, Any], inplace: Container[Path] = ()
+) -> Any:
     """Call `fn` on copies of the caller's containers. A change that the caller would never see is refused."""
-    tensors = {nesting.show(path): t for path, t in stand_ins.items() if isinstance(t, Tensor)}
+    tensors = {path: t for path, t in stand_ins.items() if isinstance(t, Tensor)}
     for tensor in tensors.values():
         overwrites.aliases(tensor)  # which makes one with no axes an array, and not a scalar
     named = _with(named, stand_ins)
@@ -114,10 +119,21 @@ def run(fn: Callable[..., Any], named: Named, positional: int, stand_ins: Mappin
             name, kind = nesting.show(path), type(box).__name__
             raise TraceError(
                 f"the function changes its argument {name!r}, a {kind}, but the caller's {kind} would not change. "
-                f"Work on a copy, such as {kind if nesting.is_builtin(box) else 'copy.copy'}({name}), and return it."
+                f"Work on a copy, such as {kind if nesting.is_builtin(box) else 'copy.copy'}({name}), and return it. "
+                "To change an array in it, name the argument in inplace=, and write x[...] = value or x += value."
             )
     outputs = (leaf for leaf in nesting.leaves(result, "result").values() if isinstance(leaf, Operators))
-    overwrites.check_used(tensors, functools.cache(lambda: [part for y in outputs for part in as_tensor(y).parts]))
+    written = [tensors[path] for path in tensors if path in inplace]
+    for path, tensor in tensors.items():
+        if path in inplace and (origin := overwrites.aliases(tensor).stale_since):
+            raise TraceError(
+                f"the update in place at {origin} changes {nesting.show(path)!r} through a view that is not a slice "
+                "of it, or through another argument. Write to the argument itself, as in x[...] = value."
+            )
+    overwrites.check_used(
+        {nesting.show(path): tensor for path, tensor in tensors.items() if path not in inplace},
+        functools.cache(lambda: [part for y in (*outputs, *written) for part in as_tensor(y).parts]),
+    )
     return result
 
 

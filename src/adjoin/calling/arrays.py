@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from adjoin.calling import ndarrays, regions
 from adjoin.driver import shapes
 from adjoin.driver.executable import Loaded, Signature
 from adjoin.driver.shapes import Parameter
@@ -20,7 +20,6 @@ Call = Callable[..., Any]
 Value = TypeVar("Value")
 
 MOST_REMEMBERED = 1024
-_OVERLAP_WORK = 10_000  # NumPy's exact test is exponential at worst
 
 
 def remember(known: dict[Any, Value], key: Any, value: Value) -> Value:
@@ -48,7 +47,10 @@ def _plain(array: Array) -> Array:
 
 
 def returning(loaded: Loaded, examples: Sequence[Array]) -> Callable[..., list[Array]]:
-    """A function from arrays with the shapes and dtypes of `examples` to a list of new arrays."""
+    """A function from arrays with the shapes and dtypes of `examples` to a list of new arrays.
+
+    An output that the code writes in place is not new: it is its input, or a plain copy of that.
+    """
     run, allocators = loaded.run, _allocators(loaded)
 
     def call(*arrays: Array) -> list[Array]:
@@ -63,6 +65,18 @@ def returning(loaded: Loaded, examples: Sequence[Array]) -> Callable[..., list[A
                 raise loaded.executable.error(code)
         return results
 
+    def overwriting(*arrays: Array) -> list[Array]:
+        plain = [a if a.flags.c_contiguous and a.flags.aligned and a.dtype.isnative else _plain(a) for a in arrays]
+        try:
+            results = [plain[own[at]] if at in own else allocate() for at, allocate in enumerate(allocators)]
+        except MemoryError:
+            raise shapes.no_room_for_results(loaded.executable.signature.outputs, loaded.sizes) from None
+        if code := run(*plain, *results):
+            raise loaded.executable.error(code)
+        return results
+
+    if own := loaded.executable.overwritten:
+        return overwriting
     is_native = all(array.dtype.isnative for array in examples)
     return call if is_native else lambda *arrays: call(*map(_plain, arrays))
 
@@ -91,30 +105,15 @@ def _allocators(loaded: Loaded) -> list[Callable[[], Array]]:
 def _check_outputs(signature: Signature, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
     others = list(zip(signature.inputs, inputs, strict=True))
     for tensor, out in zip(signature.outputs, outputs, strict=True):
-        if not out.flags.writeable or _overlaps_itself(out):
+        if not out.flags.writeable or (not out.flags.c_contiguous and ndarrays.region(out).overlaps_itself):
             raise ArgumentError(
                 f"the array for the output {tensor.label} is read-only, or several of its elements share memory. "
                 "Pass an array of its own, such as one from np.empty."
             )
         for other, array in others:
-            if _overlap(out, array):
+            if regions.overlap(out, array):
                 raise ArgumentError(
                     f"the array for the output {tensor.label} overlaps the one for {other.name!r}. Nothing was "
                     "written. Pass an array of its own, and copy the result back afterwards."
                 )
         others.append((tensor, out))
-
-
-def _overlap(a: Array, b: Array) -> bool:
-    return bool(np.may_share_memory(a, b, max_work=_OVERLAP_WORK))  # type: ignore[arg-type, unused-ignore]
-
-
-def _overlaps_itself(array: Array) -> bool:
-    return not array.flags.c_contiguous and steps_overlap(array.shape, array.strides, array.itemsize)
-
-
-def steps_overlap(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> bool:
-    """Whether some axis steps less far than the finer axes reach, as none does in a slice or a transpose."""
-    axes = sorted((abs(stride), size) for stride, size in zip(strides, shape, strict=True) if size > 1)
-    reaches = itertools.accumulate((stride * (size - 1) for stride, size in axes), initial=itemsize)
-    return any(stride < reach for (stride, _), reach in zip(axes, reaches, strict=False))

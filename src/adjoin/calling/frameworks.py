@@ -9,8 +9,9 @@ from typing import Any, Protocol, cast
 
 import numpy as np
 
-from adjoin.calling import versions
+from adjoin.calling import ndarrays, versions
 from adjoin.calling.operators import Operator
+from adjoin.calling.regions import Region
 from adjoin.driver.shapes import Sizes
 from adjoin.ir.dtypes import DType
 
@@ -22,7 +23,25 @@ NAMES = {"numpy": "NumPy", "torch": "PyTorch", "jax": "JAX", "cupy": "CuPy"}
 PLAIN_TYPES: set[type] = {np.ndarray, float}
 
 
-class Adapter(Protocol):
+class Arrays(Protocol):
+    """What complex numbers and `inplace=` need of each framework, and of NumPy."""
+
+    def as_pairs(self, array: Any) -> Any:
+        """A complex array as a real one with a last axis of 2, in the same memory where that can be."""
+
+    def as_complex(self, pairs: Any) -> Any:
+        """The reverse, for a result."""
+
+    def why_unwritable(self, array: Any) -> str | None:
+        """The end of a sentence about it, and what to do."""
+
+    def region(self, array: Any) -> Region: ...
+
+    def store(self, array: Any, result: Any) -> None:
+        """Copy a result into the array, unless the code has written it there."""
+
+
+class Adapter(Arrays, Protocol):
     """What `adjoin.interop` has a module of, for each framework."""
 
     def describe(self, array: Any, name: str) -> tuple[tuple[int, ...], str]:
@@ -50,8 +69,7 @@ class GpuArrays(Protocol):
 
     def address(self, array: Any) -> int: ...
 
-    def strides(self, array: Any) -> Sequence[int]:
-        """In bytes."""
+    def region(self, array: Any) -> Region: ...
 
     def contiguous(self, array: Any) -> Any:
         """The array itself if a kernel can use it, else a copy."""
@@ -103,16 +121,22 @@ def is_in_dynamo() -> bool:
         return False
 
 
-def call_in_dynamo(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call_in_dynamo(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], writes: bool = False
+) -> Any:
     # A statement, since Dynamo carries those out but cannot follow importlib.
     from adjoin.interop.torch import dynamo
 
-    return dynamo.call(function, args, kwargs)
+    return dynamo.call(function, args, kwargs, writes)
 
 
 @functools.cache
 def gpu_arrays(framework: str) -> GpuArrays:
     return cast(GpuArrays, versions.load(framework, _GPU_MODULES[framework]))
+
+
+def arrays_of(framework: str) -> Arrays:
+    return cast(Arrays, ndarrays) if framework == "numpy" else adapter(framework)
 
 
 @functools.cache

@@ -8,15 +8,17 @@ import inspect
 import sys
 import types
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Set as AbstractSet
 from typing import Any
 
 import numpy as np
 
-from adjoin.calling import arrays, frameworks, nested, resident, statics
+from adjoin.calling import arrays, frameworks, nested, pairs, resident, statics
 from adjoin.calling.arguments import Arguments, Named
 from adjoin.calling.arrays import Call
 from adjoin.calling.dynamic import Dynamic
 from adjoin.calling.frameworks import PLAIN_TYPES
+from adjoin.calling.inplace import writing
 from adjoin.calling.traces import Trace, Traces
 from adjoin.driver.program import target_named
 from adjoin.errors import ArgumentError
@@ -34,51 +36,66 @@ def jit(
     target: str | None = None,
     static: Iterable[str] | str = (),
     dynamic: Dynamic = None,
+    inplace: Iterable[str] | str = (),
 ) -> Any:
     """Compile `fn`, a function of tensors, into a function of arrays. It is traced once for each signature,
     and again when something that it captured has changed.
 
     With no `target`, it runs where its arrays are. A Python float is passed at run time unless `static` names its
     argument. `dynamic` names the symbolic axes of each argument, as in `{"x": ("B", None)}`; True makes every axis
-    symbolic.
+    symbolic. The arguments that `inplace` names may be written, by `x[i] = v` and `x += v`, and the caller's arrays
+    change.
     """
     if fn is None:
-        return functools.partial(jit, target=target, static=static, dynamic=dynamic)
-    names = list(static) if isinstance(static, Iterable) and not isinstance(static, str) else [static]
+        return functools.partial(jit, target=target, static=static, dynamic=dynamic, inplace=inplace)
+    return Jitted(fn, target, _names("static", static), dynamic, _names("inplace", inplace))
+
+
+def _names(option: str, given: Any) -> set[str]:
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     if not all(isinstance(name, str) for name in names):
-        raise ArgumentError(f'static={static!r} is not allowed. Give the names of parameters, as in static=["rate"].')
-    return Jitted(fn, target, set(names), dynamic)
+        raise ArgumentError(f'{option}={given!r} is not allowed. Give the names of parameters, as in {option}=["x"].')
+    return set(names)
 
 
 class Jitted(statics.Traceable):
-    def __init__(self, fn: Callable[..., Any], target: str | None, static: set[str], dynamic: Dynamic) -> None:
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        target: str | None,
+        static: set[str],
+        dynamic: Dynamic,
+        inplace: AbstractSet[str] = frozenset(),
+    ) -> None:
         signature = callbacks.signature(fn, "the first argument of adjoin.jit", "lambda x: topi.exp(x)")
         if not isinstance(dynamic, Mapping | bool | None):
             raise ArgumentError(
                 f'dynamic={dynamic!r} is not allowed. Give True, or a dict such as {{"x": ("B", None)}}.'
             )
+        if both := static & inplace:
+            raise ArgumentError(f"both static= and inplace= name {min(both)!r}. A fixed value cannot change: drop one.")
         functools.update_wrapper(self, fn, updated=())
-        self._fn, self._target, self._static, self._dynamic = fn, target, static, dynamic
+        self._fn, self._options, self._static, self._inplace = fn, (target, static, dynamic, inplace), static, inplace
         parameters = inspect.signature(fn).parameters.values()  # through decorators, for the names
         self._names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
         if self._names[:1] == ["self"]:  # it may be given to its class later
             self.__class__ = JittedMethod
         self._rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")
         known = [p.name for p in parameters if p.kind is not p.VAR_POSITIONAL]
-        for name in (*static, *(dynamic if isinstance(dynamic, Mapping) else ())):
+        for name in (*static, *inplace, *(dynamic if isinstance(dynamic, Mapping) else ())):
             if name not in known and not any(p.kind is p.VAR_KEYWORD for p in parameters):
                 raise ArgumentError(
-                    f"static= or dynamic= names {name!r}, but the function's named parameters are {known}. "
+                    f"static=, dynamic= or inplace= names {name!r}, but the function's named parameters are {known}. "
                     "Use one of those."
                 )
-        self._traces = Traces(fn, signature, target_named(target), dynamic)
+        self._traces = Traces(fn, signature, target_named(target), dynamic, inplace)
         self._bindings: dict[Hashable, _Binding] = {}
         # The same, for calls on plain arrays, floats and simple static values, by a key that is quicker to make.
         self._shortcuts: dict[Hashable, _Binding] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if frameworks.is_in_dynamo():
-            return frameworks.call_in_dynamo(self, args, kwargs)
+            return frameworks.call_in_dynamo(self, args, kwargs, bool(self._inplace))
         values = (*args, *kwargs.values()) if kwargs else args
         key: Any
         try:
@@ -96,12 +113,12 @@ class Jitted(statics.Traceable):
         if holds():
             return call(*values)
         if nesting.holds(values, Operators):
-            if nested.are_values(self._fn, values):
+            if not self._inplace and nested.are_values(self._fn, values):
                 args, kwargs = nesting.map_leaves(
                     lambda a, _: np.asarray(a) if isinstance(a, Operators) else a, (args, kwargs)
                 )
                 return self(*args, **kwargs)
-            return nested.call(self._fn, self._named(args, kwargs), len(args), self._static)
+            return nested.call(self._fn, self._named(args, kwargs), len(args), self._static, self._inplace)
         arguments = self._arguments(args, kwargs)
         leaves = arguments.leaves
         # The array's own dtype has its byte order too.
@@ -115,7 +132,7 @@ class Jitted(statics.Traceable):
 
     @property
     def _settings(self) -> tuple[str | None, set[str], Dynamic]:
-        return self._target, self._static, self._dynamic
+        return self._options[:3]
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.__class__ = JittedMethod
@@ -123,7 +140,7 @@ class Jitted(statics.Traceable):
     def __deepcopy__(self, memo: dict[int, Any]) -> Jitted:
         """Like a function, it is its own copy and shares its compiled code, unless it wraps an object's method."""
         fn = copy.deepcopy(self._fn, memo)
-        return self if fn is self._fn else Jitted(fn, self._target, self._static, self._dynamic)
+        return self if fn is self._fn else Jitted(fn, *self._options)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """By name where it has one, since a decorator takes the name by which its function would be found."""
@@ -139,7 +156,7 @@ class Jitted(statics.Traceable):
 
     @cached_property
     def _parts(self) -> Callable[[], tuple[Any, ...]]:
-        parts = self._fn, self._target, self._static, self._dynamic
+        parts = self._fn, *self._options
 
         def function() -> tuple[Any, ...]:
             return parts
@@ -176,12 +193,22 @@ class Jitted(statics.Traceable):
 
     def _bind(self, arguments: Arguments) -> _Binding:
         trace, snapshot, sizes = self._traces.find(arguments)
-        unflatten = trace.unflatten
-        if arguments.framework != "numpy":
-            run = functools.partial(frameworks.adapter(arguments.framework).call, trace.operator, sizes)
+        unflatten, leaves, framework = trace.unflatten, arguments.leaves, arguments.framework
+        complex_inputs = [at for at, leaf in enumerate(leaves) if leaf.is_complex]
+        run: pairs.Run
+        if framework == "numpy":
+            call = arrays.returning(trace.program.load(sizes), [leaf.array for leaf in leaves])
+            if not (complex_inputs or trace.complex_outputs or self._inplace):
+                return snapshot.holds, call if unflatten is list else lambda *passed: unflatten(call(*passed))
+            run = lambda passed: call(*passed)  # noqa: E731
+        else:
+            run = functools.partial(frameworks.adapter(framework).call, trace.operator, sizes)
+        own = frameworks.arrays_of(framework)
+        run = pairs.converting(run, own, complex_inputs, trace.complex_outputs)
+        if not self._inplace:
             return snapshot.holds, lambda *passed: unflatten(run(passed))
-        call = arrays.returning(trace.program.load(sizes), [leaf.array for leaf in arguments.leaves])
-        return snapshot.holds, call if unflatten is list else lambda *passed: unflatten(call(*passed))
+        run = writing(run, own, [nesting.show(leaf.path) for leaf in leaves], trace.overwritten, snapshot.arrays)
+        return snapshot.holds, lambda *passed: unflatten([*run(passed), *passed])
 
 
 class JittedMethod(Jitted):

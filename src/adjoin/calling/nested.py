@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from adjoin.calling.arguments import Named, run
 from adjoin.calling.statics import is_frozen
 from adjoin.captures import owners
+from adjoin.errors import TraceError
 from adjoin.ir import build, dtypes, graph
 from adjoin.ir.dtypes import FLOAT64, DType
 from adjoin.ir.expr import loads
 from adjoin.language import nesting, tracing
+from adjoin.language.complexes import Number
 from adjoin.language.nesting import Path
 from adjoin.language.operators import Operators
+from adjoin.language.overwrites import Parts
 from adjoin.language.scalar import Expr, axes_in, scalar
-from adjoin.language.tensor import Tensor, as_node, is_array
+from adjoin.language.tensor import Tensor, as_tensor, is_array, is_complex
 
 
 def are_values(fn: Callable[..., Any], arguments: Sequence[Any]) -> bool:
@@ -30,7 +35,7 @@ def are_values(fn: Callable[..., Any], arguments: Sequence[Any]) -> bool:
     )
 
 
-def call(fn: Callable[..., Any], named: Named, positional: int, static: set[str]) -> Any:
+def call(fn: Callable[..., Any], named: Named, positional: int, static: set[str], inplace: Container[str] = ()) -> Any:
     """The result is the one that `fn` gives on arrays.
 
     Only a gradient can tell `f(x, x)` from `f(x, copy of x)`, so the arguments are copied only once `fn` asks for one.
@@ -41,39 +46,78 @@ def call(fn: Callable[..., Any], named: Named, positional: int, static: set[str]
     data = {path: leaf for path, leaf in values.items() if path[0] not in static}
     default = tracing.default_float_for(filter(None, map(_dtype, data.values())), outer.float_of_integers)
     inner = replace(outer, default_float=default, is_jitted=True)
+    writable = {path: leaf for path, leaf in data.items() if path[0] in inplace and _is_writable(leaf, path)}
+    if not writable:  # a write could not be undone, to start again
+        try:
+            with tracing.entered(replace(inner, shares_arguments=True)):
+                handles = {path: leaf.copy() for path, leaf in data.items() if isinstance(leaf, Tensor)}
+                return run(fn, named, positional, handles)
+        except tracing.NeedsOwnArguments:
+            if outer.shares_arguments:
+                raise
+    own = {path: nodes for path, leaf in data.items() if (nodes := _own(leaf, path))}
+    with tracing.entered(replace(inner, arguments=outer.arguments.union(*own.values()))):
+        stand_ins = {path: _stand_in(data[path], nodes) for path, nodes in own.items()}
+        with _lent(writable, own, data):
+            return run(fn, named, positional, stand_ins | writable, writable)
+
+
+def _is_writable(value: Any, path: Path) -> bool:
+    is_fixed = isinstance(value, Tensor) and not (tracing.current().is_jitted or value.is_known)
+    if is_fixed or is_array(value):
+        raise TraceError(
+            f"inplace= names {nesting.show(path)!r}, but it is a placeholder or a captured array, which cannot change. "
+            "Pass it as an argument of the outer jitted function, and name it in that function's inplace= too."
+        )
+    return isinstance(value, Tensor)
+
+
+@contextlib.contextmanager
+def _lent(writable: Mapping[Path, Tensor], own: Mapping[Path, Parts], data: Mapping[Path, Any]) -> Iterator[None]:
+    """The function writes to its caller's own handles, so their views and other names follow NumPy's rules."""
+    tensors = {path: leaf for path, leaf in data.items() if isinstance(leaf, Tensor)}
+    before = {path: tensor.parts for path, tensor in tensors.items()}
+    lent = {id(tensor): own[path] for path, tensor in writable.items()}
+    for tensor in writable.values():
+        tensor._parts = lent[id(tensor)]
     try:
-        with tracing.entered(replace(inner, shares_arguments=True)):
-            handles = {path: leaf.copy() for path, leaf in data.items() if isinstance(leaf, Tensor)}
-            return run(fn, named, positional, handles)
-    except tracing.NeedsOwnArguments:
-        if outer.shares_arguments:
-            raise
-    own = {path: node for path, leaf in data.items() if (node := _own(leaf, path))}
-    with tracing.entered(replace(inner, arguments=outer.arguments.union(own.values()))):
-        stand_ins = {
-            path: Expr(node(), weak=True) if isinstance(data[path], float) else Tensor(node)
-            for path, node in own.items()
-        }
-        return run(fn, named, positional, stand_ins)
+        yield
+    finally:
+        for path, tensor in writable.items():
+            tensor._parts = before[path] if tensor._parts == lent[id(tensor)] else tensor._parts
+    uses = Counter(map(id, tensors.values()))
+    for path, tensor in tensors.items():
+        is_changed = tensor._parts != before[path] or (tensor._aliases and tensor._aliases.stale_since)
+        if is_changed and (path not in writable or uses[id(tensor)] > 1):
+            raise TraceError(
+                f"{nesting.show(path)!r} shares memory with another argument, which is updated in place. "
+                "Pass a copy of one of them."
+            )
 
 
 def _dtype(value: Any) -> DType | None:
-    """That of a value which would be an array in a call on arrays."""
+    """That of a value which would be an array in a call on arrays, or of its parts."""
     is_strong = isinstance(value, Tensor) or is_array(value) or (isinstance(value, Expr) and not value.weak)
-    return dtypes.BY_NAME.get(str(value.dtype)) if is_strong else None
+    return dtypes.BY_NAME.get(str(value.real.dtype if is_complex(value) else value.dtype)) if is_strong else None
 
 
-def _own(value: Any, path: Path) -> graph.Tensor | None:
-    """A new stage with this value, if it is one that has a gradient."""
+def _stand_in(value: Any, nodes: Parts) -> Any:
+    if not isinstance(value, float | complex):
+        return Tensor(*nodes)
+    parts = [Expr(node(), weak=True) for node in nodes]
+    return Number(*parts) if isinstance(value, complex) else parts[0]
+
+
+def _own(value: Any, path: Path) -> Parts:
+    """A new stage for each part of this value, if it is one that has a gradient."""
     name = nesting.show(path)
     if isinstance(value, Expr) and (axes_in(value.node) or not value.element.is_float):
-        return None
-    if isinstance(value, float):
-        number = scalar(value).node
+        return ()
+    if isinstance(value, float | complex):
+        numbers = [scalar(part).node for part in ([value.real, value.imag] if isinstance(value, complex) else [value])]
         # A read of an element may be excused by a condition, which a stage of its own would not have.
-        is_whole = not any(read.indices for read in loads([number]))
-        return graph.define(name, (), build.cast(number, FLOAT64)) if is_whole else None
+        is_whole = not any(read.indices for read in loads(numbers))
+        return tuple(graph.define(name, (), build.cast(number, FLOAT64)) for number in numbers if is_whole)
     if not (isinstance(value, Tensor | Expr) or is_array(value)):
-        return None
-    node = as_node(value)
-    return graph.tabulate(name, node.shape, node)
+        return ()
+    return tuple(graph.tabulate(name, node.shape, node) for node in as_tensor(value).parts)

@@ -51,10 +51,11 @@ class Operator:
         given: Sequence[Tensor] | None = None,
         residuals: int = 0,
         assumed: Sequence[Expr] = (),
+        overwritten: Mapping[int, int] | None = None,
     ) -> None:
         self.inputs, self.outputs, self.target, self._equal = tuple(inputs), tuple(outputs), target, equal
         self._given = self.inputs if given is None else tuple(given)
-        self.assumed = tuple(assumed)
+        self.assumed, self.overwritten = tuple(assumed), overwritten  # as in `Program`. No derived operator has any
         self.bindings: dict[Any, Any] = {}  # what an adapter keeps for each set of sizes, to die with the operator
         self._residuals = residuals  # how many of the last outputs are only kept for a backward pass
 
@@ -64,7 +65,8 @@ class Operator:
         tensors = [*self.inputs, *self.outputs, *self._given]
         tensors = transform.resize(tensors, self._equal) if self._equal else tensors
         first, second = len(self.inputs), len(self.inputs) + len(self.outputs)
-        return Program(tensors[:first], tensors[first:second], tensors[second:], self.target, None, self._residuals)
+        inputs, outputs, given = tensors[:first], tensors[first:second], tensors[second:]
+        return Program(inputs, outputs, given, self.target, None, self._residuals, self.overwritten)
 
     def derived(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], residuals: int = 0) -> Operator:
         return Operator(inputs, outputs, self.target, self._equal, self._given, residuals=residuals)

@@ -81,9 +81,28 @@ class Call:
         self._results = [(shapes.evaluate(tensor.shape, sizes), tensor.dtype) for tensor in program.signature.outputs]
 
     def returning(self, inputs: Sequence[Any]) -> list[Any]:
+        """As `arrays.returning`."""
         gpu = self._gpu(self._signature.inputs, inputs)
+        if self._program.request.overwritten:
+            return self._overwriting(gpu, inputs)
         results = [self._framework.empty(shape, dtype, gpu) for shape, dtype in self._results]
         self._run(gpu, inputs, results)
+        return results
+
+    def _overwriting(self, gpu: int, inputs: Sequence[Any]) -> list[Any]:
+        framework = self._framework
+        for at in self._program.request.overwritten.values():
+            if type(inputs[at]) is np.ndarray:
+                name = self._signature.inputs[at].name
+                raise ArgumentError(f"{name!r} is updated in place, but it is not on the GPU. Move it there.")
+        inputs = [array if type(array) is np.ndarray else framework.contiguous(array) for array in inputs]
+        # The plan decides which outputs need an array, so it is chosen first. An allocator's arrays are aligned.
+        is_aligned = not any([framework.address(a) % WIDE_BYTES for a in inputs if type(a) is not np.ndarray])
+        own = self._program.executable(cuda.model_of(devices.get(gpu), is_aligned)).overwritten
+        results = [
+            inputs[own[at]] if at in own else framework.empty(*form, gpu) for at, form in enumerate(self._results)
+        ]
+        self._run(gpu, inputs, results, is_aligned)
         return results
 
     def filling(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
@@ -104,7 +123,7 @@ class Call:
         assert gpu is not None
         return gpu
 
-    def _run(self, gpu: int, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+    def _run(self, gpu: int, inputs: Sequence[Any], outputs: Sequence[Any], is_aligned: bool | None = None) -> None:
         framework, driver = self._framework, devices.get(gpu)
         stream = framework.stream(gpu)
         # These may die once the commands are queued: the allocator gives their memory only to later work on the stream.
@@ -129,7 +148,7 @@ class Call:
             if not framework.KEEPS_GRAPH_MEMORY and driver.is_capturing(stream):
                 _in_graphs.append((inputs, outputs, temporaries))
             addresses = [address(array) for array in (*inputs, *outputs)]
-            key = driver, not any([address % WIDE_BYTES for address in addresses])
+            key = driver, not any([address % WIDE_BYTES for address in addresses]) if is_aligned is None else is_aligned
             loaded = self._loaded.get(key) or self._loaded.setdefault(
                 key, cuda.OnGpu(self._program.executable(cuda.model_of(*key)), self._sizes, driver)
             )
@@ -150,27 +169,21 @@ class Call:
 
     def _check_outputs(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         pairs = zip(self._signature.inputs, inputs, strict=True)
-        others = [(tensor, self._span(tensor, array)) for tensor, array in pairs if type(array) is not np.ndarray]
+        others = [
+            (tensor, self._framework.region(array).span) for tensor, array in pairs if type(array) is not np.ndarray
+        ]
         for tensor, out in zip(self._signature.outputs, outputs, strict=True):
             if type(out) is np.ndarray:
                 raise ArgumentError(f"the array for the output {tensor.label} is not on the GPU. Move it there.")
-            span = self._span(tensor, out)
-            if span and arrays.steps_overlap(out.shape, self._framework.strides(out), tensor.dtype.bytes):
+            region = self._framework.region(out)
+            if region.overlaps_itself:
                 raise ArgumentError(
                     f"several elements of the array for the output {tensor.label} share memory. Pass one of its own."
                 )
-            for other, other_span in others:
-                if max(span.start, other_span.start) < min(span.stop, other_span.stop):
+            for other, (start, stop) in others:
+                if max(region.span[0], start) < min(region.span[1], stop):
                     raise ArgumentError(
                         f"the array for the output {tensor.label} lies in the same stretch of memory as the one for "
                         f"{other.name!r}. Nothing was written. Pass an array of its own."
                     )
-            others.append((tensor, span))
-
-    def _span(self, tensor: Parameter, array: Any) -> range:
-        """The addresses from its lowest byte to its highest."""
-        if 0 in array.shape:
-            return range(0)
-        reaches = [step * (size - 1) for step, size in zip(self._framework.strides(array), array.shape, strict=True)]
-        lowest = self._framework.address(array) + sum(min(reach, 0) for reach in reaches)
-        return range(lowest, lowest + sum(map(abs, reaches)) + tensor.dtype.bytes)
+            others.append((tensor, region.span))

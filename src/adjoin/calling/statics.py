@@ -57,6 +57,8 @@ def key(value: Any, path: Path) -> object:
     match value:
         case float() | np.floating():
             return type(value), float(value).hex()
+        case complex() | np.complexfloating():
+            return type(value), float(value.real).hex(), float(value.imag).hex()
         case types.FunctionType() | Traceable() | np.ufunc():
             return value
         case types.BuiltinFunctionType() if isinstance(value.__self__, types.ModuleType):

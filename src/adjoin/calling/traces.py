@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from adjoin.calling import arrays, dynamic, frameworks, statics
-from adjoin.calling.arguments import Arguments, Leaf
+from adjoin.calling import arrays, dynamic, frameworks, pairs, statics
+from adjoin.calling.arguments import Arguments, Leaf, run
 from adjoin.calling.arrays import Array
 from adjoin.calling.dynamic import Dynamic, Pattern
 from adjoin.calling.operators import Operator
@@ -26,19 +26,23 @@ from adjoin.errors import DTypeError, TraceError
 from adjoin.ir import dtypes, graph, index
 from adjoin.ir import expr as ir
 from adjoin.language import nesting, tracing
+from adjoin.language.complexes import Number
 from adjoin.language.nesting import Path
 from adjoin.language.operators import Operators
 from adjoin.language.scalar import Expr
-from adjoin.language.tensor import Tensor, as_node
+from adjoin.language.tensor import Tensor, as_tensor
 
 
 @dataclass(frozen=True)
 class _Result:
-    position: int
+    position: int  # among the outputs; or from the end of the arguments, for one that is itself returned
 
 
 class Trace:
-    """`are_named` says that the user named the symbolic sizes in `patterns`."""
+    """`are_named` says that the user named the symbolic sizes in `patterns`.
+
+    The operator's outputs are the results, and then the new value of each argument that is written in place.
+    """
 
     def __init__(
         self,
@@ -47,6 +51,7 @@ class Trace:
         patterns: Sequence[Pattern],
         are_named: bool,
         target: Target[Any],
+        inplace: Collection[str],
     ) -> None:
         leaves = arguments.leaves
         names = {size: ir.Var(size) for pattern in patterns for size in pattern if isinstance(size, str)}
@@ -54,31 +59,53 @@ class Trace:
             _placeholder(leaf, tuple(names[size] if isinstance(size, str) else index.of(size) for size in pattern))
             for leaf, pattern in zip(leaves, patterns, strict=True)
         ]
-        self._solver = shapes.Solver([*map(shapes.Parameter.of, inputs)])
+        parameters = zip(map(shapes.Parameter.of, inputs), patterns, strict=True)
+        self._solver = shapes.Solver([replace(one, shape=one.shape[: len(pattern)]) for one, pattern in parameters])
         values = self._solver.solve([leaf.shape for leaf in leaves])
         assumptions = tracing.Assumptions({var: index.of(size) for var, size in values.items()}, are_named)
-        pairs = list(zip(leaves, inputs, strict=True))
+        passed = list(zip(leaves, inputs, strict=True))
         of_integers = dtypes.parse(frameworks.default_float(arguments.framework))
-        default = tracing.default_float_for((t.dtype for leaf, t in pairs if not leaf.is_weak), of_integers)
+        default = tracing.default_float_for((t.dtype for leaf, t in passed if not leaf.is_weak), of_integers)
         context = tracing.Context(
             default, of_integers, assumptions=assumptions, is_jitted=True, first_serial=graph.next_serial()
         )
-        outputs: list[graph.Tensor] = []
+        outputs: list[tuple[graph.Tensor, ...]] = []
         self.fixed: list[object] = []  # a key for each result that is not a tensor
+        self.overwritten: dict[int, int] = {}  # the position of the input that each of the last outputs replaces
 
         def noted(value: Any, path: Path) -> Any:
             if not isinstance(value, Operators | np.ndarray):
                 self.fixed.append(_key_of_fixed(value))
                 return value
-            outputs.append(as_node(value))
+            if id(value) in returned:
+                return _Result(returned[id(value)] - len(leaves))
+            outputs.append(as_tensor(value).parts)
             return _Result(len(outputs) - 1)
 
         with tracing.entered(context):
-            result = arguments.call(fn, [Expr(t(), weak=True) if leaf.is_weak else Tensor(t) for leaf, t in pairs])
-            self.unflatten = _unflattener(nesting.map_leaves(noted, result, (), statics.is_frozen))
+            stand_ins = _stand_ins(passed)
+            writable = {x.path: at for at, x in enumerate(leaves) if x.path[0] in inplace and not x.is_scalar}
+            returned = {id(stand_ins[path]): at for path, at in writable.items()}
+            before = {path: stand_ins[path].parts for path in writable}
+            result = run(fn, arguments.named, arguments.positional, stand_ins, writable)
+            self.unflatten = _unflattener(
+                nesting.map_leaves(noted, result, (), statics.is_frozen), is_whole=not inplace
+            )
+            for path, at in writable.items():
+                if stand_ins[path].parts != before[path]:
+                    self.overwritten[len(outputs)] = at
+                    outputs.append(stand_ins[path].parts)
         assumptions.is_closed = True
         self.assumed = tuple(assumptions.conditions)
-        self.operator = Operator(inputs, outputs, target, dynamic.solved(assumptions.equal), assumed=self.assumed)
+        self.complex_outputs = [at for at, parts in enumerate(outputs) if len(parts) > 1]
+        self.operator = Operator(
+            inputs,
+            [*map(pairs.joined, outputs)],
+            target,
+            dynamic.solved(assumptions.equal),
+            assumed=self.assumed,
+            overwritten=self.overwritten,
+        )
         self.program = self.operator.program
 
     def sizes_for(self, leaves: Sequence[Leaf]) -> shapes.Sizes | None:
@@ -91,9 +118,26 @@ class Trace:
 
 def _placeholder(leaf: Leaf, shape: tuple[ir.Expr, ...]) -> graph.Tensor:
     name = nesting.show(leaf.path)
+    if leaf.is_complex:
+        return graph.placeholder(name, shape + pairs.LAST_AXIS, dtypes.parse_parts(leaf.dtype)[0])
     if leaf.dtype not in dtypes.BY_NAME:
-        raise DTypeError(f"the array {name!r} is {leaf.dtype}. Convert it to one of {', '.join(dtypes.BY_NAME)}.")
+        known = ", ".join([*dtypes.BY_NAME, "complex64", "complex128"])
+        raise DTypeError(f"the array {name!r} is {leaf.dtype}. Convert it to one of {known}.")
     return graph.placeholder(name, shape, dtypes.parse(leaf.dtype))
+
+
+def _stand_ins(passed: Sequence[tuple[Leaf, graph.Tensor]]) -> dict[Path, Any]:
+    """What the function is given for each argument."""
+    made: dict[Path, Any] = {}
+    for leaf, node in passed:
+        real = made.get(leaf.path)  # if this leaf is the imaginary part of a number
+        if leaf.is_weak:
+            made[leaf.path] = Expr(node(), weak=True) if real is None else Number(real, Expr(node(), weak=True))
+        elif real is not None:
+            made[leaf.path] = Tensor(real.node, node)
+        else:
+            made[leaf.path] = Tensor(*pairs.split(node)) if leaf.is_complex else Tensor(node)
+    return made
 
 
 def _key_of_fixed(result: Any) -> object:
@@ -107,10 +151,11 @@ def _key_of_fixed(result: Any) -> object:
         ) from None
 
 
-def _unflattener(template: Any) -> Callable[[list[Array]], Any]:
+def _unflattener(template: Any, is_whole: bool) -> Callable[[list[Array]], Any]:
+    """`is_whole` says that it will be given only the results."""
     if isinstance(template, _Result):
-        return operator.itemgetter(0)
-    if type(template) in (list, tuple) and all(isinstance(item, _Result) for item in template):
+        return operator.itemgetter(template.position)
+    if is_whole and type(template) in (list, tuple) and all(isinstance(item, _Result) for item in template):
         return type(template)
 
     def is_fixed(box: Any) -> bool:
@@ -127,10 +172,15 @@ _MOST_STALE = 4
 
 class Traces:
     def __init__(
-        self, fn: Callable[..., Any], signature: inspect.Signature, target: Target[Any], symbolic: Dynamic
+        self,
+        fn: Callable[..., Any],
+        signature: inspect.Signature,
+        target: Target[Any],
+        symbolic: Dynamic,
+        inplace: Collection[str],
     ) -> None:
         self._fn, self._signature, self._target, self._dynamic = fn, signature, target, symbolic
-        self._name = getattr(fn, "__name__", "a jitted function")
+        self._name, self._inplace = getattr(fn, "__name__", "a jitted function"), inplace
         self._known: dict[Hashable, list[tuple[Trace, Snapshot]]] = {}
         self._recompiles = Recompiles(self._name)
 
@@ -162,7 +212,7 @@ class Traces:
         def trace() -> Trace:
             since = graph.next_serial()
             try:
-                made = Trace(self._fn, arguments, patterns, self._dynamic is not True, self._target)
+                made = Trace(self._fn, arguments, patterns, self._dynamic is not True, self._target, self._inplace)
             finally:
                 replaced = snapshot.restore(functools.partial(_holds_a_result, since=since))
             if replaced:

@@ -13,6 +13,7 @@ from adjoin.errors import ArgumentError, TraceError
 from adjoin.ir import graph, transform
 from adjoin.ir.expr import loads
 from adjoin.language import nesting, tracing
+from adjoin.language.complexes import Number
 from adjoin.language.scalar import Expr, is_integer
 from adjoin.language.tensor import Tensor
 from adjoin.transforms import batching, derivatives
@@ -206,6 +207,8 @@ def _nodes(primals: Any) -> list[graph.Tensor]:
     """What stands for each array and float of a call."""
     found: list[Any] = []
     for leaf in nesting.leaves(primals, "").values():
-        if isinstance(leaf, Tensor | Expr):
+        if isinstance(leaf, Number):
+            found += _nodes([leaf.real, leaf.imag])
+        elif isinstance(leaf, Tensor | Expr):
             found += leaf.parts if isinstance(leaf, Tensor) else [read.source for read in loads([leaf.node])]
     return found

@@ -19,6 +19,7 @@ class Snapshot:
     def __init__(self, roots: Mapping[str, Any], settings: Mapping[str, Callable[[], Any]] | None = None) -> None:
         reach = Reach(roots)
         self.generators, self.makes_generators = list(reach.generators.values()), reach.makes_generators
+        self.arrays = {name: value for name, value in reach.mutables.values() if isinstance(value, np.ndarray)}
         self._links: list[Link] = []
         tests = [(name, _test(value)) for name, value in reach.mutables.values()]
         for link in [*reach.links.values(), *(Link(name, get, id) for name, get in (settings or {}).items())]:

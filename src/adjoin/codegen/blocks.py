@@ -7,7 +7,7 @@ from contextlib import nullcontext
 
 from adjoin.codegen.builder import Value, constant
 from adjoin.codegen.expressions import Expressions
-from adjoin.codegen.memory import SCALAR, Address
+from adjoin.codegen.memory import SCALAR, Address, Lanes
 from adjoin.ir import contraction, logic
 from adjoin.ir.expr import FALSE, TRUE, Expr, Load
 from adjoin.ir.reducers import Reducer
@@ -44,6 +44,18 @@ class Blocks:
         else:
             self._lane_by_lane(block, places, guard)
 
+    def emit_interleaved(self, run: Sequence[Block]) -> None:
+        """Blocks that store neighbouring elements. If their lanes leave no gaps, they are one wider store."""
+        first, lanes = run[0], self.exprs.lanes
+        is_whole = len(run) > 1 and self.exprs.lane not in first.guard.free
+        if not is_whole or (at := self.exprs.address(first.targets[0], first.indices)).stride != len(run):
+            for block in run:
+                self.emit(block)
+            return
+        with nullcontext() if first.guard is TRUE else self.builder.when(self.exprs.value(first.guard)):
+            value, wide = self.memory.interleaved(self.exprs.values(block.values[0] for block in run), lanes)
+            self._store(at._replace(stride=1), value, wide, None)
+
     def _prefetch(self, block: Block) -> None:
         for read in block.values:
             assert isinstance(read, Load) and isinstance(read.source, Buffer)
@@ -57,12 +69,14 @@ class Blocks:
         else:
             values = self._combined(block.reducer, held, self.exprs.values(block.values))
         for at, value in zip(places, values, strict=True):
-            if at.buffer in self._streamed and not guard and self.memory.can_stream(at, lanes):
-                is_large = self.exprs.value(self._streamed[at.buffer])
-                self.memory.stream(at, value, lanes, is_large)
-                self.has_streamed = True
-            else:
-                self.memory.store(at, value, lanes, guard)
+            self._store(at, value, lanes, guard)
+
+    def _store(self, at: Address, value: Value, lanes: Lanes, guard: Value | None) -> None:
+        if at.buffer in self._streamed and not guard and self.memory.can_stream(at, lanes):
+            self.memory.stream(at, value, lanes, self.exprs.value(self._streamed[at.buffer]))
+            self.has_streamed = True
+        else:
+            self.memory.store(at, value, lanes, guard)
 
     def _combined(self, reducer: Reducer | None, state: Sequence[Value], item: Sequence[Value]) -> list[Value]:
         if reducer is None:

@@ -196,5 +196,8 @@ class Builder:
         mask = constants([min(pick, value.lanes) for pick in picks])
         return self.pure(f"shufflevector {value}, {value.type} zeroinitializer, {mask}", value.dtype, len(picks), value)
 
+    def concatenate(self, a: Value, b: Value) -> Value:
+        return self.pure(f"shufflevector {a}, {b}, {constants(range(2 * a.lanes))}", a.dtype, 2 * a.lanes, a, b)
+
     def lane(self, value: Value, number: int) -> Value:
         return self.pure(f"extractelement {value}, i64 {number}", value.dtype, 0, value) if value.lanes else value

@@ -16,7 +16,7 @@ from adjoin.codegen.memory import NOWHERE, NOWHERE_BYTES, SCALAR, Lanes, Memory,
 from adjoin.ir import index
 from adjoin.ir.dtypes import BOOL, UINT8
 from adjoin.ir.expr import Expr, Var
-from adjoin.loops import tree
+from adjoin.loops import shuffles, tree
 from adjoin.loops.tree import Block, Buffer, If, Kind, Loop, LoopProgram, Node
 from adjoin.machine import Machine
 
@@ -92,7 +92,8 @@ class Function(abc.ABC):
             match loop:
                 case Loop(kind=Kind.VECTOR):
                     with self._in_lanes(loop, stop):
-                        self.emit(loop.body)
+                        for run in shuffles.interleaved(loop.body):  # type: ignore[arg-type]
+                            self.blocks.emit_interleaved(run)
                 case Loop(kind=Kind.TRANSPOSED, body=(Loop(kind=Kind.VECTOR) as vector,)):
                     self._transposed(loop, vector, stop)
                 case Loop(kind=Kind.UNROLLED):

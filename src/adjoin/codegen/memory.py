@@ -170,6 +170,18 @@ class Memory:
         else:
             builder.effect(f"store {value}, {pointer}, align {self._alignment(at)}", at.buffer)
 
+    def interleaved(self, values: Sequence[Value], lanes: Lanes) -> tuple[Value, Lanes]:
+        """One vector that takes a lane from each of `values` in turn, and its lanes that are in use."""
+        builder, count, width = self.builder, len(values), lanes.width
+        parts = [builder.broadcast(value, width) for value in values]
+        parts += parts[-1:] * ((1 << (count - 1).bit_length()) - count)
+        while len(parts) > 1:
+            parts = [builder.concatenate(a, b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+        value = builder.shuffle(parts[0], [n % count * width + n // count for n in range(count * width)])
+        mask = lanes.mask and builder.shuffle(lanes.mask, [n // count for n in range(count * width)])
+        stop = lanes.stop and self.ops.apply("mul", lanes.stop, constant(count))
+        return value, Lanes(count * width, lanes.count and count * lanes.count, mask, stop)
+
     def prefetch(self, at: Address, lanes: Lanes) -> None:
         """The lines of one vector, into the second cache. Any address will do, since a prefetch never faults."""
         for offset in range(0, max(lanes.count or lanes.width, 1) * at.buffer.dtype.bytes, LINE_BYTES):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +30,7 @@ class Code:
     object_code: bytes
     key: str  # a digest of what it computes, which is the same in every process
     machine: Cpu
+    overwritten: Mapping[int, int]
 
     @cached_property
     def library(self) -> native.Library:
@@ -51,19 +53,23 @@ class CpuTarget(Target[Cpu]):
         return self._module(request, machine)[0]
 
     @memo.forgetting()
-    def _module(self, request: Request, machine: Cpu) -> tuple[str, int]:
-        count = len(request.inputs) + len(request.outputs)
-        text, products = llvm_ir(self.lower(request, machine), request.sizes, count, machine)
-        return LLVM.after(llvm_ir, text), products
+    def _module(self, request: Request, machine: Cpu) -> tuple[str, int, Mapping[int, int]]:
+        count, plan = len(request.inputs) + len(request.outputs), self.plan(request, machine)
+        text, products = llvm_ir(self.lower(request, machine, plan), request.sizes, count, machine)
+        return LLVM.after(llvm_ir, text), products, plan.overwritten
 
     def compile(self, request: Request, machine: Cpu) -> Code:
         def make() -> bytes:
-            text, products = self._module(request, machine)
-            return native.object_code(text, machine, products=products)
+            """A flag for each output that replaces an input, which only the plan can give, and then the code."""
+            text, products, overwritten = self._module(request, machine)
+            flags = bytes(output in overwritten for output in request.overwritten)
+            return flags + native.object_code(text, machine, products=products)
 
         key = request.key()
         # Code from the disk would leave nothing to print.
-        return Code(make() if debugging.dumped_levels() else cache.fetch(key, machine, make), key, machine)
+        made = make() if debugging.dumped_levels() else cache.fetch(key, machine, make)
+        overwritten = dict(itertools.compress(request.overwritten.items(), made))
+        return Code(made[len(request.overwritten) :], key, machine, overwritten)
 
     def load(self, executable: Executable, sizes: Sizes, no_room: Callable[[], Exception]) -> Run:
         threads.adopt_pytorch()

@@ -44,8 +44,8 @@ class CudaTarget(Target[Gpu]):
 
     @memo.forgetting()
     def compile(self, request: Request, machine: Gpu) -> GpuKernels:
-        count = len(request.inputs) + len(request.outputs)
-        return GpuKernels(self.lower(request, machine), request.sizes, count, machine)
+        count, plan = len(request.inputs) + len(request.outputs), self.plan(request, machine)
+        return GpuKernels(self.lower(request, machine, plan), request.sizes, count, machine, plan.overwritten)
 
     def load(self, executable: Executable, sizes: Sizes, no_room: Callable[[], Exception]) -> Run:
         """The arrays are copied to the first GPU and back. The outputs are contiguous."""
@@ -57,7 +57,11 @@ class CudaTarget(Target[Gpu]):
             with driver.current(), ExitStack() as frees:
                 free_dead(driver)
                 inputs = [uploaded(driver, array, DEFAULT_STREAM, frees) for array in arrays[:count]]
-                outputs = [allocated(driver, array.nbytes, frees) for array in arrays[count:]]
+                own = executable.overwritten
+                outputs = [
+                    inputs[own[at]] if at in own else allocated(driver, array.nbytes, frees)
+                    for at, array in enumerate(arrays[count:])
+                ]
                 code = loaded_on(driver).run(inputs + outputs, lambda n: allocated(driver, n, frees), DEFAULT_STREAM)
                 for array, address in zip(arrays[count:], outputs, strict=True):
                     if address and not code:

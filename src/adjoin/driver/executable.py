@@ -71,6 +71,8 @@ class Executable:
     checks: SizeChecks  # the code is safe only for sizes that pass these
     constants: tuple[NDArray[Any], ...]  # the captured arrays, which the code takes between the inputs and the outputs
     messages: tuple[str, ...]  # for the codes of the checks that are made as it runs, counting from 1
+    # The outputs that must start with the values of the input at this position, and may be that very array.
+    overwritten: Mapping[int, int]
 
     def error(self, code: int) -> BoundsError:
         assert code > 0

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from adjoin import launches
 from adjoin.codegen.gpu import GpuModule
@@ -18,7 +18,10 @@ from adjoin.schedule.gpu import library
 
 
 class GpuKernels:
-    def __init__(self, lowered: LoopProgram, sizes: Sequence[Var], array_count: int, machine: Gpu) -> None:
+    def __init__(
+        self, lowered: LoopProgram, sizes: Sequence[Var], array_count: int, machine: Gpu, overwritten: Mapping[int, int]
+    ) -> None:
+        self.overwritten = overwritten
         self._lowered, self._module = lowered, GpuModule(lowered, sizes, array_count, machine)
         self.ir = LLVM.after(GpuModule.llvm_ir, self._module.llvm_ir())
         self.ptx = ptx.compiled(self.ir, machine, [*map(len, self._module.products)])

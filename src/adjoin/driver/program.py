@@ -39,7 +39,8 @@ def target_named(name: Any) -> Target[Any]:
 class Program:
     """`given` are the tensors whose arrays the caller passes, which settle the sizes.
 
-    The last `residuals` outputs are only kept for a backward pass.
+    The last `residuals` outputs are only kept for a backward pass. `overwritten` has, by their positions, the
+    outputs that the caller will store in an input.
     """
 
     @memo.forgetting()
@@ -51,6 +52,7 @@ class Program:
         target: Target[Any],
         directives: Mapping[Stage, Directives] | None = None,
         residuals: int = 0,
+        overwritten: Mapping[int, int] | None = None,
     ) -> None:
         self.target, self._host = target, host.current_machine()
         described = functools.cache(Parameter.of)
@@ -69,6 +71,8 @@ class Program:
             sizes=self.signature.sizes,
             directives={s: made for s, made in (directives or {}).items() if s.outputs[0] in checked.copies},
             machine=self._host,
+            # The search for a NaN reads the inputs after the call.
+            overwritten={} if debugging.checks_nan() else overwritten or {},
         ).redirected(checked.copies)
         self.nan_check = nans.Check(self.request, self._host, residuals, target) if debugging.checks_nan() else None
         self._executables: dict[Machine, Executable] = {}
@@ -78,7 +82,9 @@ class Program:
         target, machine = (CUDA, gpu) if gpu else self._place(None)
         if machine not in self._executables:
             code = target.compile(self.request, machine)
-            made = Executable(code, self.signature, self.checks, self.constants, self.messages)
+            made = Executable(
+                code, self.signature, self.checks, self.constants, self.messages, target.overwritten(code)
+            )
             self._executables.setdefault(machine, made)
         return self._executables[machine]
 

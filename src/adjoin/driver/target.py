@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic, NoReturn, TypeVar
 
@@ -56,6 +56,10 @@ class Target(ABC, Generic[Model]):
     def compile(self, request: Request, machine: Model) -> Any:
         """The code of an executable."""
 
+    def overwritten(self, code: Any) -> Mapping[int, int]:
+        """Those of its request's that the code can write where their inputs are."""
+        return code.overwritten  # type: ignore[no-any-return]
+
     @abstractmethod
     def load(self, executable: Executable, sizes: Sizes, no_room: Callable[[], Exception]) -> Run:
         """Its function of NumPy arrays, for sizes that passed its checks. `no_room` words a lack of scratch memory."""
@@ -67,7 +71,11 @@ class Target(ABC, Generic[Model]):
         for var, value in reversed(list(plan.derived.items())):
             scratch = substitute(scratch, {var: value})
         amount = f"{shapes.value(scratch, sizes):,}" if scratch.free <= sizes.keys() else printer.show(scratch)
-        return f"{explain_plan(plan)}\nscratch: {amount} bytes"
+        lines = [explain_plan(plan), f"scratch: {amount} bytes"]
+        for label, is_direct in ("in place", True), ("in place, through a copy", False):
+            places = [at for output, at in request.overwritten.items() if (output in plan.overwritten) == is_direct]
+            lines += [f"{label}: {', '.join(request.inputs[at].name for at in places)}"] if places else []
+        return "\n".join(lines)
 
 
 class _Reference(Target[Cpu]):
@@ -84,6 +92,9 @@ class _Reference(Target[Cpu]):
 
     def compile(self, request: Request, machine: Cpu) -> Request:
         return request
+
+    def overwritten(self, code: Request) -> Mapping[int, int]:
+        return {}
 
     def load(self, executable: Executable, sizes: Sizes, no_room: Callable[[], Exception]) -> Run:
         request = executable.code

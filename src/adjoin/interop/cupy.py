@@ -7,14 +7,16 @@ from typing import Any
 
 import cupy
 
-from adjoin.calling import resident
+from adjoin.calling import ndarrays, resident
 from adjoin.calling.arrays import remember
 from adjoin.calling.frameworks import gpu_arrays
 from adjoin.calling.operators import Operator
+from adjoin.calling.regions import Region
 from adjoin.driver.shapes import Sizes
 from adjoin.ir.dtypes import DType
 
 KEEPS_GRAPH_MEMORY = False
+as_pairs, as_complex = ndarrays.as_pairs, ndarrays.as_complex
 
 
 def describe(array: Any, name: str) -> tuple[tuple[int, ...], str]:
@@ -51,8 +53,17 @@ def address(array: Any) -> int:
     return int(array.data.ptr)
 
 
-def strides(array: Any) -> Sequence[int]:
-    return tuple(array.strides)
+def region(array: Any) -> Region:
+    return Region(address(array), array.shape, array.strides, array.dtype.itemsize)
+
+
+def why_unwritable(array: Any) -> None:
+    return None
+
+
+def store(array: Any, result: Any) -> None:
+    if address(result) != address(array):
+        write_back(array, result)
 
 
 def contiguous(array: Any) -> Any:

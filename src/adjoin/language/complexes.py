@@ -130,7 +130,7 @@ def _simple_power(base: _Value, exponent: _Value) -> _Value | None:
             squares, count = [base if power > 0 else 1 / base], abs(int(power))
             while 2 ** len(squares) <= count:
                 squares.append(squares[-1] * squares[-1])
-            return functools.reduce(operator.mul, [s for bit, s in enumerate(squares) if count >> bit & 1])  # type: ignore[no-any-return]
+            return functools.reduce(operator.mul, [s for bit, s in enumerate(squares) if count >> bit & 1])
     return None
 
 
@@ -139,27 +139,34 @@ def _with_rule(
 ) -> list[graph.Tensor]:
     """All the tensors have one shape and one dtype."""
 
-    def adjoints(heads: Sequence[graph.Tensor | None]) -> list[graph.Tensor]:
-        with tracing.entered(tracing.Context()):  # it may run long after the trace
-            slopes = [slope(_Value(rule.outputs), *map(_Value, operands)) for slope in _SLOPES[name]]
-        pairs = zip(operands, slopes, strict=True)
-        return [_adjoint(heads, slope.parts, at) for parts, slope in pairs for at in range(len(parts))]
+    def columns() -> list[Sequence[Any]]:
+        """Of the Jacobian: for each part of each operand, the derivatives of the result's two parts."""
+        found: list[Sequence[Any]] = []
+        with tracing.entered(tracing.Context()):  # a rule may run long after the trace
+            for parts, slope in zip(operands, _SLOPES[name], strict=True):
+                real, imag = slope(_Value(rule.outputs), *map(_Value, operands)).parts
+                found += [(real, imag), (*_call("neg", _Value([imag])).parts, real)][: len(parts)]
+        return found
 
-    rule = graph.GradientRule(name, tuple(part for parts in operands for part in parts), adjoints)
+    def adjoints(heads: Sequence[graph.Tensor | None]) -> list[graph.Tensor]:
+        return [_weighted(heads, column) for column in columns()]
+
+    def tangent(given: Sequence[graph.Tensor | None]) -> list[graph.Tensor]:
+        return [_weighted(given, row) for row in zip(*columns(), strict=True)]
+
+    rule = graph.GradientRule(name, tuple(part for parts in operands for part in parts), adjoints, tangent=tangent)
     rule.outputs = tuple(graph.tabulate(name, part.shape, part, rule=rule) for part in result)
     return list(rule.outputs)
 
 
-def _adjoint(heads: Sequence[graph.Tensor | None], slope: Sequence[Any], at: int) -> graph.Tensor:
-    """That part of the heads times the slope's conjugate. A zero head stays zero."""
+def _weighted(weights: Sequence[graph.Tensor | None], factors: Sequence[graph.Tensor]) -> graph.Tensor:
+    """The sum of their products. A zero weight stays zero."""
 
     def element(*i: ir.Expr) -> ir.Expr:
-        real, imag = (part(*i) for part in slope)
-        factors = (build.op("neg", imag), real) if at else (real, imag)
-        terms = [build.op("adjoint_mul", head(*i), factor) for head, factor in zip(heads, factors, strict=True) if head]
+        terms = [build.op("adjoint_mul", w(*i), factor(*i)) for w, factor in zip(weights, factors, strict=True) if w]
         return functools.reduce(functools.partial(build.op, "add"), terms)
 
-    return graph.tabulate(f"d_{slope[0].name}", slope[0].shape, element)
+    return graph.tabulate(f"d_{factors[0].name}", factors[0].shape, element)
 
 
 def _as_complex(a: _Value) -> _Value:

@@ -173,7 +173,8 @@ class Tensor(Array):
 
     def __getitem__(self, key: Any) -> Any:
         keys = keys_of(self, key)
-        if len(self._parts) == 1 and not any(indexing.is_slicing(k) or isinstance(k, graph.Tensor) for k in keys):
+        is_element = len(self._parts) == 1 or any(map(depends_on_an_axis, keys))  # which cannot be complex
+        if is_element and not any(indexing.is_slicing(k) or isinstance(k, graph.Tensor) for k in keys):
             if len(keys) >= self.ndim:
                 return self(*keys)
             if any(map(depends_on_an_axis, keys)):

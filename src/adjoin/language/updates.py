@@ -73,28 +73,32 @@ def _by_scatter(
     combine: str,
     combined: Callable[[ir.Expr, ir.Expr], ir.Expr],
 ) -> graph.Tensor:
-    def scatter(name: str, item: ir.Expr, kind: str) -> graph.Tensor:
-        item = build.cast(item, item.dtype.arithmetic)
-        write, reducer = graph.Update(tuple(axes), tuple(indices), (item,)), reducers.builtin(kind, item.dtype)
-        return graph.Scatter(name=name, shape=x.shape, dtypes=(item.dtype,), reducer=reducer, writes=(write,)).outputs[
-            0
-        ]
+    def scatter(name: str, item: ir.Expr, kind: str, kept: Sequence[int] = range(len(indices))) -> graph.Tensor:
+        item, at = build.cast(item, item.dtype.arithmetic), tuple(indices[n] for n in kept)
+        loops = tuple(axis for axis in axes if axis not in indices or axis in at)
+        write, reducer = graph.Update(loops, at, (item,)), reducers.builtin(kind, item.dtype)
+        shape = tuple(x.shape[n] for n in kept)
+        return graph.Scatter(name=name, shape=shape, dtypes=(item.dtype,), reducer=reducer, writes=(write,)).outputs[0]
 
     if combine == "add":
         total = scatter(f"{x.name}.added", value, "max" if x.dtype is BOOL else "sum")
         return graph.tabulate(
             x.name, x.shape, lambda *i: build.cast(apply("add", Expr(x(*i)), Expr(total(*i))).node, x.dtype)
         )
-    # One more than the number of the last value that comes to each element, or 0 if none does.
-    number = index.add(index.flatten(axes, graph.extents(axes)), 1)
-    last = scatter(f"{x.name}.last", build.cast(number, INT64), "max")
+    # One more than the number of the last value that comes to each element, or 0 if none does. A whole row has one.
+    whole = {a: n for n, a in enumerate(indices) if isinstance(a, ir.Var) and a in axes and a.size is x.shape[n]}
+    marked, counted = [n for n in range(len(indices)) if n not in whole.values()], [a for a in axes if a not in whole]
+    number = index.add(index.flatten(counted, graph.extents(counted)), 1)
+    last = scatter(f"{x.name}.last", build.cast(number, INT64), "max", marked)
     best = None if combine == "set" else scatter(f"{x.name}.{combine}", value, combine)
 
     def element(*i: ir.Expr) -> ir.Expr:
         if index.ZERO in graph.extents(axes):
             return x(*i)
-        places = dict(zip(axes, index.unflatten(index.sub(last(*i), 1), graph.extents(axes)), strict=True))
+        mark = last(*(i[n] for n in marked))
+        places = dict(zip(counted, index.unflatten(index.sub(mark, 1), graph.extents(counted)), strict=True))
+        places |= {axis: i[n] for axis, n in whole.items()}
         new = build.cast(best(*i), x.dtype) if best else substitute(value, places)
-        return logic.select(index.le(1, last(*i)), combined(x(*i), new), x(*i))
+        return logic.select(index.le(1, mark), combined(x(*i), new), x(*i))
 
     return graph.tabulate(x.name, x.shape, element)

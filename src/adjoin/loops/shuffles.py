@@ -1,13 +1,15 @@
-"""Reads whose lanes lie close together in a fixed pattern, such as `x[i // 2]`. They are whole vectors and shuffles."""
+"""Accesses whose lanes lie close together in a fixed pattern, such as `x[i // 2]`: whole vectors and shuffles."""
 
 from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Iterable, Iterator, Sequence
 
 from adjoin.ir import index, poly
 from adjoin.ir.expr import Const, Expr, Op, Poly, Var, postorder
 from adjoin.ir.rewrite import substitute
+from adjoin.loops.tree import Block
 
 LONGEST_SHUFFLED_STRIDE = 4  # up to this many elements for each lane, a read is shuffled, and past it gathered
 _SAMPLE = 16
@@ -55,6 +57,27 @@ def span(offset: Expr, axis: Var, lanes: int) -> int | None:
     first = index.ZERO if axis.size.interval[1] <= lanes else index.mul(vector, lanes)
     found = picks(substitute(own, {axis: index.add(first, lane)}), lane, lanes)
     return max(found) - min(found) + 1 if found else None
+
+
+def interleaved(blocks: Iterable[Block]) -> Iterator[Sequence[Block]]:
+    """The blocks, in runs that store neighbouring elements, as those for `y[i, 0]` and `y[i, 1]` do."""
+    run: list[Block] = []
+    for block in blocks:
+        if run and not (len(run) < LONGEST_SHUFFLED_STRIDE and _follows(block, run[-1])):
+            yield run
+            run = []
+        run.append(block)
+    if run:
+        yield run
+
+
+def _follows(block: Block, last: Block) -> bool:
+    if len(block.targets) != 1 or block.targets != last.targets or block.guard is not last.guard:
+        return False
+    if block.reducer or last.reducer or index.sub(block.accesses[0].offset, last.accesses[0].offset) is not index.ONE:
+        return False
+    # Its value is computed before the others are stored, so it may read only its own element of the target.
+    return all(access.indices == block.indices for access in block.accesses if access.buffer in block.targets)
 
 
 def _moved_by(offset: Expr, axis: Var) -> Expr:

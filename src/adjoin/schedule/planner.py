@@ -11,7 +11,8 @@ from adjoin.schedule.cpu import contractions, hoist, short_rows, tasks
 from adjoin.schedule.gpu import contractions as gpu_contractions
 from adjoin.schedule.gpu import fuse as gpu_fuse
 from adjoin.schedule.gpu import tasks as gpu_tasks
-from adjoin.schedule.graph import prepare, totals, translate
+from adjoin.schedule.graph import overwrites, prepare, totals, translate
+from adjoin.schedule.kernels.overwrites import overwrite_inputs
 from adjoin.schedule.kernels.plan import InStep, Part, Plan, Sizes, step_loop
 from adjoin.schedule.manual import shapes
 from adjoin.schedule.manual.loops import HandSchedule
@@ -39,7 +40,7 @@ class Pipeline:
 _CHOOSE_AXES = (regroup.regroup_axes, axes.unify_axes, axes.merge_axes)
 
 CPU = Pipeline(
-    graph=(prepare.spell_out_stages, totals.narrow_integer_totals),
+    graph=(prepare.spell_out_stages, totals.narrow_integer_totals, overwrites.hold_back_on_failure),
     nests=(
         *_CHOOSE_AXES,
         contractions.tile_contractions,
@@ -57,7 +58,7 @@ CPU = Pipeline(
 )
 
 GPU = Pipeline(
-    graph=(prepare.spell_out_stages, totals.widen_long_scatters),
+    graph=(prepare.spell_out_stages, totals.widen_long_scatters, overwrites.hold_back_on_failure),
     nests=(
         *_CHOOSE_AXES,
         gpu_contractions.choose_contractions,
@@ -99,4 +100,4 @@ def plan_request(request: Request, pipeline: Pipeline) -> Plan:
         steps = [step_loop(translation.times[scan], scan.backward)] if scan else []
         parts = [part for segment in section for part in plan_segment(segment, steps)]
         kernels += [steps[0].around(parts)] if steps else parts
-    return PLAN.after(plan_request, Plan(tuple(kernels), sizes.derived, histories))
+    return PLAN.after(plan_request, overwrite_inputs(Plan(tuple(kernels), sizes.derived, histories), request))

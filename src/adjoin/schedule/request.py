@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from adjoin.ir import graph
 from adjoin.ir.expr import Source, Var
@@ -21,6 +21,7 @@ class Request:
     directives: Mapping[Stage, Directives]
     machine: Machine
     has_status: bool = False  # whether the last output is the code of a failed check, which the call returns
+    overwritten: Mapping[int, int] = field(default_factory=dict)  # the input that each of some outputs replaces
 
     def redirected(self, copies: Mapping[Source, Tensor]) -> Request:
         """The request for a copy of the graph whose stages kept their axes."""
@@ -35,5 +36,5 @@ class Request:
             digest.stage(stage)
             if made := self.directives.get(stage):
                 made.add_to(digest)
-        digest.add([digest.of(tensor) for tensor in self.outputs])
+        digest.add([digest.of(tensor) for tensor in self.outputs], *self.overwritten.items())
         return digest.hexdigest()

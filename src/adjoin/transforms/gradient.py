@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -21,8 +22,9 @@ from adjoin.ir.graph import GradientRule, Input
 from adjoin.language import callbacks, nesting, reduction, sizes, stages, tracing
 from adjoin.language.functions import cast
 from adjoin.language.operators import Operators
+from adjoin.language.overwrites import Parts
 from adjoin.language.scalar import Expr
-from adjoin.language.tensor import Tensor, as_node, as_tensor, is_array, listed
+from adjoin.language.tensor import Tensor, as_node, as_tensor, is_array, is_complex, listed
 
 Override = Mapping[Tensor, tuple[Sequence[Tensor], Callable[..., Any]]]
 
@@ -152,13 +154,13 @@ def _overriding(tensor: Tensor, deps: Sequence[Tensor], rule: Callable[..., Any]
 
     def apply(heads: Sequence[graph.Tensor | None]) -> list[graph.Tensor | None]:
         assert heads[0] is not None
-        return _checked_adjoints(rule(tensor, list(deps), Tensor(heads[0])), nodes, tensor.name)
+        return _checked_adjoints(rule(tensor, list(deps), Tensor(heads[0])), [(n,) for n in nodes], tensor.name)
 
     return GradientRule(tensor.name, nodes, apply, outputs=(tensor.node,))
 
 
-def _checked_adjoints(given: Any, deps: Sequence[graph.Tensor | None], name: str) -> list[graph.Tensor | None]:
-    """One adjoint, or None, for each dep that is a tensor."""
+def _checked_adjoints(given: Any, deps: Sequence[Parts], name: str) -> list[graph.Tensor | None]:
+    """One adjoint, or None, for each part of each dep."""
     values = list(given) if isinstance(given, list | tuple) else [given]
     if len(values) != len(deps):
         raise GradientError(
@@ -166,9 +168,10 @@ def _checked_adjoints(given: Any, deps: Sequence[graph.Tensor | None], name: str
             "Give one for each input, with None for zero."
         )
     found = []
-    for dep, value in zip(deps, values, strict=True):
-        if dep is not None:
-            adjoint = None if value is None else _as_adjoint(value, dep)
+    for parts, value in zip(deps, values, strict=True):
+        if parts and is_complex(value):
+            value = value.conjugate() if len(parts) == 2 else value.real
+        for dep, adjoint in zip(parts, _parts_of(value, parts), strict=True):
             if adjoint and not sizes.shapes_agree(adjoint.shape, dep.shape):
                 raise ShapeError(
                     f"the gradient rule of {name!r} gave {sizes.describe(adjoint)} as the adjoint of "
@@ -178,17 +181,15 @@ def _checked_adjoints(given: Any, deps: Sequence[graph.Tensor | None], name: str
     return found
 
 
-def _checked_tangents(given: Any, outputs: Sequence[graph.Tensor], name: str) -> list[graph.Tensor | None]:
+def _checked_tangents(given: Any, outputs: Sequence[Parts], name: str) -> list[graph.Tensor | None]:
     values = list(given) if isinstance(given, list | tuple) else [given]
     if len(values) != len(outputs):
         raise GradientError(
             f"the tangent rule of {name!r} gave {len(values)} tangents for {len(outputs)} outputs. "
             "Give one for each output, with None for zero."
         )
-    found = [
-        None if v is None or not y.dtype.is_float else _as_adjoint(v, y) for v, y in zip(values, outputs, strict=True)
-    ]
-    for tangent, output in zip(found, outputs, strict=True):
+    found = [part for value, parts in zip(values, outputs, strict=True) for part in _parts_of(value, parts)]
+    for tangent, output in zip(found, itertools.chain(*outputs), strict=True):
         if tangent and not sizes.shapes_agree(tangent.shape, output.shape):
             raise ShapeError(
                 f"the tangent rule of {name!r} gave {sizes.describe(tangent)} as the tangent of "
@@ -243,6 +244,7 @@ def custom_gradient(
     The rule returns an adjoint for each positional argument of `fn`; None means zero. If `fn`
     returns a tuple, `output` and `head` are tuples.
 
+    A complex head or adjoint has the convention of `adjoin.vjp`: a holomorphic function's rule is `head * slope`.
     Forward mode transposes the rule, unless `tangent(output, inputs, tangents)` gives the tangent of the output.
     """
     name = getattr(fn, "__name__", "function")
@@ -253,36 +255,39 @@ def custom_gradient(
 
     @functools.wraps(fn)
     def with_rule(*args: Any, **options: Any) -> Any:
-        deps = [as_node(a) if _is_tensor(a) else None for a in args]
+        given = [as_tensor(a).parts if _is_tensor(a) else () for a in args]
         start = graph.next_serial()
         # Copies tell an argument from the same tensor captured, or passed twice.
-        own = [dep and _copy(dep) for dep in deps]
+        deps = [dep for parts in given for dep in parts]
+        own = [*map(_copy, deps)]
         # The rule may run long after the trace, when a framework first asks for a gradient.
         context = tracing.current()
-        context = replace(context, shares_arguments=False, arguments=context.arguments.union(filter(None, own)))
+        context = replace(context, shares_arguments=False, arguments=context.arguments.union(own))
 
         def inputs() -> list[Any]:
-            return [Tensor(mine).copy() if mine else a for mine, a in zip(own, args, strict=True)]
+            return [a if t is None else t.copy() for t, a in zip(_grouped(own, given), args, strict=True)]
 
         result = fn(*inputs(), **options)
         many = isinstance(result, tuple | list)
-        results = [as_node(value) for value in (result if many else [result])]
+        returned = [as_tensor(value).parts for value in (result if many else [result])]
+        results = [part for parts in returned for part in parts]
 
-        def pack(tensors: Sequence[graph.Tensor]) -> Any:
-            return tuple(map(Tensor, tensors)) if many else Tensor(tensors[0])
+        def pack(tensors: Sequence[graph.Tensor], is_adjoint: bool = False) -> Any:
+            packed = [t.conj() if is_adjoint and is_complex(t) else t for t in _grouped(tensors, returned)]
+            return tuple(packed) if many else packed[0]
 
         def apply(heads: Sequence[graph.Tensor | None]) -> list[graph.Tensor | None]:
             full = [head or forward.zeros(t) for head, t in zip(heads, attached.outputs, strict=True)]
             with tracing.entered(context):
-                return _checked_adjoints(rule(pack(attached.outputs), inputs(), pack(full)), deps, name)
+                found = rule(pack(attached.outputs), inputs(), pack(full, is_adjoint=True))
+                return _checked_adjoints(found, given, name)
 
-        def push(given: forward.Tangents) -> forward.Tangents:
+        def push(tangents: forward.Tangents) -> forward.Tangents:
             if tangent is None:
-                return forward.transposed(attached, given)
-            rest = iter(given)
+                return forward.transposed(attached, tangents)
             with tracing.entered(context):
-                full = [dep and Tensor(next(rest) or forward.zeros(dep)) for dep in deps]
-                return _checked_tangents(tangent(pack(attached.outputs), inputs(), full), attached.outputs, name)
+                full = _grouped([one or forward.zeros(dep) for one, dep in zip(tangents, deps, strict=True)], given)
+                return _checked_tangents(tangent(pack(attached.outputs), inputs(), full), returned, name)
 
         def inner_inputs(tensor: graph.Tensor) -> Sequence[graph.Tensor]:
             stage = tensor.stage
@@ -291,11 +296,25 @@ def custom_gradient(
             return stage.rule.deps + stage.rule.captured if stage.rule else stage.inputs
 
         captured = tuple(t for t in walks.walk(results, inner_inputs) if t.stage.serial < start)
-        attached = GradientRule(name, tuple(dep for dep in deps if dep), apply, captured, tangent=push)
+        attached = GradientRule(name, tuple(deps), apply, captured, tangent=push)
         attached.outputs = tuple(_copy(tensor, attached) for tensor in results)
         return pack(attached.outputs)
 
     return with_rule
+
+
+def _grouped(nodes: Iterable[graph.Tensor], like: Sequence[Parts]) -> list[Any]:
+    """A tensor with as many parts as each of `like` has, or None if it has none."""
+    rest = iter(nodes)
+    return [Tensor(*itertools.islice(rest, len(parts))) if parts else None for parts in like]
+
+
+def _parts_of(value: Any, like: Parts) -> list[graph.Tensor | None]:
+    """An adjoint or a tangent of a real or a complex tensor."""
+    if value is None or not like or not like[0].dtype.is_float:
+        return [None] * len(like)
+    parts = [value.real, value.imag] if is_complex(value) and len(like) == 2 else [value, None]
+    return [None if part is None else _as_adjoint(part, of) for part, of in zip(parts, like, strict=False)]
 
 
 def _is_tensor(value: Any) -> bool:

@@ -153,7 +153,7 @@ REFUSED = {
     "on the device 'meta'": lambda: torch.ones(2, 2, device="meta"),
     "layout torch.sparse_coo": lambda: torch.ones(2, 2).to_sparse(),
     "layout torch.sparse_csr": lambda: torch.ones(2, 2).to_sparse_csr(),
-    "is torch.complex64": lambda: torch.ones(2, 2, dtype=torch.complex64),
+    "is torch.complex32": lambda: torch.ones(2, 2, dtype=torch.complex32),
     "is torch.float8_e5m2": lambda: torch.ones(2, 2, dtype=torch.float8_e5m2),
     "is nested": lambda: torch.nested.nested_tensor([torch.ones(2), torch.ones(3)]),
 }

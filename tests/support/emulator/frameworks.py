@@ -143,6 +143,9 @@ class _Array:
     def __getitem__(self, key):
         return _Array(self.values[key], self.device.id)
 
+    def view(self, dtype):
+        return _Array(self.values.view(dtype), self.device.id)
+
     def __setitem__(self, key, other):
         assert self.device.id == other.device.id == _Device.current[-1]
         self.values[key] = other.values

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from adjoin.calling.arrays import MOST_REMEMBERED
@@ -36,7 +37,7 @@ def describe(array: Any, name: str) -> tuple[tuple[int, ...], str]:
         if others or device.platform != "cpu":
             raise misplaced(f"the array {name!r} is on {f'{len(others) + 1} devices' if others else device}")
     dtype = _dtype_name(array.dtype)
-    if dtype.endswith("64") and dtype in dtypes.BY_NAME and not jax.enable_x64.value:
+    if dtype in ("int64", "uint64", "float64", "complex128") and not jax.enable_x64.value:
         raise DTypeError(f"the array {name!r} is {dtype}, but jax_enable_x64 is off. Turn it on, or convert the array.")
     return array.shape, dtype
 
@@ -52,6 +53,21 @@ def call(operator: Operator, sizes: Sizes, arrays: Sequence[Any]) -> list[Any]:
     if not has_x64:
         operator, arrays = _narrowed(operator), [bound.carried(a) if type(a) is np.ndarray else a for a in arrays]
     return list(primitives.jitted(Bound(operator, tuple(sizes.items()), has_x64))(*arrays))
+
+
+# JAX has no view of a complex array as a real one. It differentiates these copies, in its own convention.
+@functools.partial(jax.jit, inline=True)
+def as_pairs(array: Any) -> Any:
+    return jnp.stack([array.real, array.imag], axis=-1)
+
+
+@functools.partial(jax.jit, inline=True)
+def as_complex(pairs: Any) -> Any:
+    return jax.lax.complex(pairs[..., 0], pairs[..., 1])
+
+
+def why_unwritable(array: Any) -> str:
+    return "is JAX's, so it cannot change. Leave it out of inplace=, and return its new value"
 
 
 @functools.cache

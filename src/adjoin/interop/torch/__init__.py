@@ -11,11 +11,23 @@ from adjoin.calling import frameworks
 from adjoin.calling.operators import Operator
 from adjoin.driver.shapes import Sizes
 from adjoin.errors import TraceError
-from adjoin.interop.torch import autograd, library, symbolic, tensors
+from adjoin.interop.torch import autograd, inplace, library, symbolic, tensors
 from adjoin.interop.torch.bound import Bound, bind
 from adjoin.interop.torch.tensors import PLAIN_TYPES
 
 frameworks.PLAIN_TYPES.update(PLAIN_TYPES)
+region, why_unwritable, store = tensors.region, inplace.why_unwritable, inplace.store
+
+
+def as_pairs(array: torch.Tensor) -> torch.Tensor:
+    """Autograd follows this view and that of the result, so gradients have PyTorch's own convention."""
+    return torch.view_as_real(array.resolve_conj())
+
+
+def as_complex(pairs: torch.Tensor) -> torch.Tensor:
+    result = torch.view_as_complex(pairs)
+    # A compiled backward pass cannot view a head that has the conjugate bit, but any operation on it resolves that.
+    return result.neg().neg() if pairs.requires_grad and not library.is_eager([pairs]) else result
 
 
 def describe(array: torch.Tensor, name: str) -> tuple[tuple[int, ...], str]:
@@ -25,6 +37,8 @@ def describe(array: torch.Tensor, name: str) -> tuple[tuple[int, ...], str]:
 
 
 def call(operator: Operator, sizes: Sizes, arrays: Sequence[Any]) -> list[Any]:
+    if operator.overwritten and inplace.is_watched(arrays):
+        operator, arrays = inplace.on_copies(operator, arrays)
     if torch._C._is_any_autocast_enabled():
         device = "cuda" if any(isinstance(a, torch.Tensor) and a.is_cuda for a in arrays) else "cpu"
         if torch.is_autocast_enabled(device):

@@ -20,6 +20,7 @@ from adjoin.ir import dtypes
 from adjoin.ir.dtypes import DType
 
 KEEPS_GRAPH_MEMORY = True
+region = tensors.region
 
 
 def kernel(program: Program, sizes: Sizes) -> tensors.Kernel:
@@ -64,10 +65,6 @@ def empty(shape: tuple[int, ...], dtype: DType, gpu: int) -> torch.Tensor:
 
 def address(tensor: torch.Tensor) -> int:
     return tensor.data_ptr()
-
-
-def strides(tensor: torch.Tensor) -> Sequence[int]:
-    return [stride * tensor.element_size() for stride in tensor.stride()]
 
 
 def contiguous(tensor: torch.Tensor) -> torch.Tensor:

@@ -85,7 +85,9 @@ _unchanged = types.ModuleType("adjoin_unchanged")
 _unchanged.__getattr__ = lambda name: getattr(_sites, name).captured.holds()  # type: ignore[method-assign]
 
 
-def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], writes: bool = False) -> Any:
+    if writes:  # each call must see which of its arrays overlap, and no graph says that
+        return _outside_graph(function, args, kwargs)
     given = args, kwargs
     if not objects.can_take_apart(given) or objects.holds(given, np.ndarray) or not objects.holds(given, torch.Tensor):
         return _outside_graph(function, args, kwargs)

@@ -12,13 +12,14 @@ import torch
 
 from adjoin.calling import arrays
 from adjoin.calling.arrays import Array
+from adjoin.calling.regions import Region
 from adjoin.driver import shapes
 from adjoin.driver.executable import Loaded
 from adjoin.errors import ArgumentError, DTypeError, ShapeError
 from adjoin.ir import dtypes
 from adjoin.runtime import memory
 
-DTYPES: dict[str, torch.dtype] = {name: getattr(torch, name) for name in dtypes.BY_NAME}
+DTYPES: dict[str, torch.dtype] = {name: getattr(torch, name) for name in (*dtypes.BY_NAME, "complex64", "complex128")}
 DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 PLAIN_TYPES = frozenset({torch.Tensor, torch.nn.Parameter})
 
@@ -37,6 +38,11 @@ def check(tensor: torch.Tensor, name: str) -> None:
         raise ArgumentError(f"the tensor {name!r} has the layout {tensor.layout}. Convert it with .to_dense().")
     if tensor.dtype not in DTYPE_NAMES:
         raise DTypeError(f"the tensor {name!r} is {tensor.dtype}. Convert it to one of {', '.join(DTYPES)}.")
+
+
+def region(tensor: torch.Tensor) -> Region:
+    size = tensor.element_size()
+    return Region(tensor.data_ptr(), tensor.shape, [stride * size for stride in tensor.stride()], size)
 
 
 def from_scalar(value: Any, others: Sequence[Any]) -> torch.Tensor:
@@ -59,17 +65,29 @@ def kernel(loaded: Loaded) -> Kernel:
     """The executable as a function from tensors to new tensors, unseen by autograd."""
     call, signature = arrays.returning(loaded, []), loaded.executable.signature
     readers = [reader(t.name, shapes.evaluate(t.shape, loaded.sizes), t.dtype) for t in signature.inputs]
-    wrappers = [_wrapper(t.dtype) for t in signature.outputs]
+    wrappers = [_empty if 0 in shapes.evaluate(t.shape, loaded.sizes) else _wrapper(t.dtype) for t in signature.outputs]
 
     def run(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         results = call(*[read(tensor) for read, tensor in zip(readers, tensors, strict=True)])
         return [wrap(result) for wrap, result in zip(wrappers, results, strict=True)]
 
-    return run
+    def overwriting(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        # A result in an input's memory must be that tensor, since nothing else keeps the memory alive.
+        results = run(tensors)
+        for output, at in loaded.executable.overwritten.items():
+            results[output] = tensors[at] if results[output].data_ptr() == tensors[at].data_ptr() else results[output]
+        return results
+
+    return overwriting if loaded.executable.overwritten else run
 
 
 def _wrapper(dtype: dtypes.DType) -> Callable[[Array], torch.Tensor]:
     return _from_bfloat16 if dtype is dtypes.BFLOAT16 else torch.from_numpy
+
+
+def _empty(array: Array) -> torch.Tensor:
+    """NumPy gives it strides of 0, with which PyTorch would not view it as complex."""
+    return torch.empty(array.shape, dtype=DTYPES[array.dtype.name], device="cpu")
 
 
 def _from_bfloat16(array: Array) -> torch.Tensor:

@@ -18,7 +18,7 @@ from adjoin.ir.walks import walk
 from adjoin.loops.notes import Note
 from adjoin.loops.tree import STATUS, Block, Buffer
 from adjoin.schedule.directives import Directives
-from adjoin.schedule.graph import inline, placement
+from adjoin.schedule.graph import inline, overwrites, placement
 from adjoin.schedule.nests.nest import Nest
 from adjoin.schedule.request import Request
 
@@ -38,6 +38,7 @@ def translate_stages(request: Request) -> Translation:
     directives = {stage: request.directives[stage] for stage in stages if stage in request.directives}
     scans = [cycles.analyse(part) for part in graph.parts(results) if cycles.is_cyclic(part)]
     stored = slots.keys() | {t for stage, made in directives.items() if not made.is_inline for t in stage.outputs}
+    stored |= overwrites.read_beforehand(request)
     forced = placement.must_inline(stages, set(results), directives, scans)
     translator = _Translator(inline.choose_inlined(stages, stored, forced, scans), slots, scans, directives)
     nests = {stage: translator.nests(stage) for stage in stages}

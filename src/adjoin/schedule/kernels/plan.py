@@ -103,6 +103,7 @@ class Plan:
     kernels: tuple[Part, ...]
     derived: Mapping[Var, Expr]  # sizes, such as those of tiles, that follow from the call's
     rings: Mapping[Buffer, Buffer]  # the ring into which each history is folded
+    overwritten: Mapping[int, int] = field(default_factory=dict)  # those of the request's that need no copy
 
 
 class Sizes:

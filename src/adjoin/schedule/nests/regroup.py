@@ -22,6 +22,7 @@ from adjoin.ir import estimate, index, logic, pieces, poly
 from adjoin.ir.dependences import step_shift
 from adjoin.ir.expr import Expr, Op, Var, postorder
 from adjoin.loops.notes import Note
+from adjoin.loops.shuffles import LONGEST_SHUFFLED_STRIDE
 from adjoin.loops.tree import Buffer, guarded
 from adjoin.schedule.nests import layout
 from adjoin.schedule.nests.nest import Nest, Segment
@@ -91,6 +92,11 @@ def _side_by_side(nest: Nest, times: Container[Var | None]) -> Nest:
             own = Var(axis.name, ends[1])
             blocks = (block.substituted({axis: index.add(own, start)}).noting(Note.PIECES) for start in ends[:-1])
             return replace(nest, axes=_with(nest.axes, axis, own), blocks=tuple(blocks))
+        # A stack along a short last axis, as of the parts of complex numbers. Its blocks become one vector store.
+        is_stack = lengths == {index.ONE} and 2 < len(ends) <= LONGEST_SHUFFLED_STRIDE + 1
+        if is_stack and block.indices[-1] is axis and axis not in times and len(nest.axes) > 1:
+            blocks = (block.substituted({axis: start}).noting(Note.PIECES) for start in ends[:-1])
+            return replace(nest, axes=_with(nest.axes, axis), blocks=tuple(blocks))
     return nest
 
 

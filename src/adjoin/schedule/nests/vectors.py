@@ -109,10 +109,11 @@ def _cost(nest: Nest, axis: Var, lanes: int) -> float:
             each += lanes if divides else estimate.own_cost(node)
     along = _transposed_axis(nest, axis, side := min(lanes, TUNING.most_transposed))
     lanes = side if along else lanes
+    interleaved = {(t, len(run)) for run in shuffles.interleaved(nest.blocks) for t in run[0].targets}
     for access, strides in nest.strides.items():
         stride = strides.get(axis, 0)
         if access.is_write:
-            each += 1 if stride in (-1, 0, 1) else 3 * lanes
+            each += 1 if stride in (-1, 0, 1) else 2 if (access.buffer, stride) in interleaved else 3 * lanes
         elif along and stride and strides.get(along) == 1:
             each += lanes.bit_length()  # a load, and a shuffle in each round of the transpose
         else:
