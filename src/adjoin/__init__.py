@@ -7,6 +7,7 @@ from adjoin.calling.transformed import grad, hessian, jacfwd, jacrev, jvp, value
 from adjoin.errors import Error
 from adjoin.language.nesting import register_container
 from adjoin.runtime.cuda.devices import has_gpu
+from adjoin.transforms.control import cond, fori_loop, while_loop
 from adjoin.transforms.gradient import custom_gradient, stop_gradient
 from adjoin.transforms.scan import scan
 
@@ -15,7 +16,9 @@ __all__ = [
     "build",
     "compat",
     "compile",
+    "cond",
     "custom_gradient",
+    "fori_loop",
     "grad",
     "has_gpu",
     "hessian",
@@ -37,4 +40,5 @@ __all__ = [
     "value_and_grad",
     "vjp",
     "vmap",
+    "while_loop",
 ]

@@ -12,9 +12,10 @@ import numpy as np
 from adjoin.errors import OutOfMemoryError
 from adjoin.ir import cycles, graph, index, operations
 from adjoin.ir.build import to_numpy
+from adjoin.ir.cycles import Cycle
 from adjoin.ir.dtypes import FLOAT32
 from adjoin.ir.expr import Const, Expr, Fail, Load, Op, Poly, Source, Var, postorder
-from adjoin.ir.graph import Scatter, Stage, Tensor, Update
+from adjoin.ir.graph import FOREVER, Role, Scatter, Stage, Tensor, Update
 
 _UFUNCS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 
@@ -25,19 +26,20 @@ class _Failed(Exception):
 
 def run(outputs: Sequence[Tensor], arrays: Mapping[Source, Any], sizes: Mapping[Var, int]) -> list[Any] | int:
     """The outputs, or the code of a failed bounds check."""
-    interpreter = _Interpreter(dict(arrays), {var: np.int64(size) for var, size in sizes.items()})
+    interpreter = _Interpreter(dict(arrays), {var: np.int64(size) for var, size in {**sizes, FOREVER: 2}.items()})
     try:
         with np.errstate(all="ignore"):
-            for part in graph.parts(outputs):
-                if cycles.is_cyclic(part):
-                    interpreter.run_steps(cycles.analyse(part))
-                elif not isinstance(part[0], graph.Input):
-                    interpreter.arrays.update(interpreter.results(part[0]))
+            for one in cycles.find(outputs):
+                stage = one.stages[0] if isinstance(one, Cycle) else one
+                if isinstance(one, Cycle):
+                    interpreter.run_scan(one)
+                elif not isinstance(one, graph.Input):
+                    interpreter.arrays.update(interpreter.results(one))
     except _Failed as failure:
         return int(failure.args[0])
     except MemoryError as error:
         raise OutOfMemoryError(
-            f'the reference target evaluates {part[0]} in full, and has no memory for it. {error}. Use target="cpu".'
+            f'the reference target evaluates {stage} in full, and has no memory for it. {error}. Use target="cpu".'
         ) from None
     return [interpreter.arrays[tensor] for tensor in outputs]
 
@@ -71,16 +73,35 @@ class _Interpreter:
             for tensor, result in zip(stage.outputs, results, strict=True)
         }
 
-    def run_steps(self, cycle: cycles.Cycle) -> None:
-        for tensor in (tensor for stage in cycle.stages for tensor in stage.outputs):
+    def run_scan(self, scan: Cycle) -> None:
+        for tensor in (tensor for stage in scan.stages for tensor in stage.outputs):
             self.arrays[tensor] = np.zeros(self.shape(tensor.shape), tensor.dtype.numpy)
-        for t in range(*self.shape([cycle.length]))[:: -1 if cycle.backward else 1]:
-            for stage in cycle.stages:
-                self.step = {axis: t for update in stage.updates if (axis := cycle.time_of(stage, update))}
-                before = (slice(None),) * cycle.time[stage]
-                for output, result in self.results(stage).items():
-                    self.arrays[output][(*before, t)] = result[(*before, t if isinstance(stage, Scatter) else 0)]
+        self.run_steps(scan, {})
         self.step = {}
+
+    def run_steps(self, scan: Cycle, outer: Mapping[Cycle, int]) -> None:
+        """`outer` has the step of each scan around it."""
+        for t in range(*self.shape([scan.length]))[:: -1 if scan.backward else 1]:
+            self.run_step(scan, {**outer, scan: t})
+        # A while loop has two rows. The second becomes the first, and is computed again.
+        tests = [stage for stage in scan.members if isinstance(stage, Stage) and stage.role is Role.TEST]
+        while any(self.arrays[stage.outputs[0]][_rows(stage, {**outer, scan: 1})].any() for stage in tests):
+            for tensor in scan.delayed:
+                first, second = (_rows(tensor.stage, {**outer, scan: t}) for t in (0, 1))
+                self.arrays[tensor][first] = self.arrays[tensor][second]
+            self.run_step(scan, {**outer, scan: 1})
+
+    def run_step(self, scan: Cycle, steps: Mapping[Cycle, int]) -> None:
+        for one in scan.members:
+            if isinstance(one, Cycle):
+                self.run_steps(one, steps)
+                continue
+            self.step = {
+                axis: t for u in one.updates for around, t in steps.items() if (axis := around.time_of(one, u))
+            }
+            rows = _rows(one, steps)
+            for output, result in self.results(one).items():
+                self.arrays[output][rows] = result[rows] if isinstance(one, Scatter) else result
 
     def shape(self, extents: Sequence[Expr]) -> tuple[int, ...]:
         values = self.evaluate(extents, self.sizes)
@@ -176,3 +197,9 @@ class _Interpreter:
                 needed[operand] = needed.get(operand, np.False_) | mask
         if failed:
             raise _Failed(min(failed))
+
+
+def _rows(stage: Stage, steps: Mapping[Cycle, int]) -> tuple[slice, ...]:
+    """The part of a stage that these steps compute."""
+    chosen = {scan.time[stage]: slice(t, t + 1) for scan, t in steps.items()}
+    return tuple(chosen.get(at, slice(None)) for at in range(len(stage.shape)))

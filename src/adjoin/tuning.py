@@ -37,6 +37,9 @@ class Tuning:
     spinning_discount: int = 4  # between a scan's steps the workers still spin, so less work is worth dividing
     fewest_scan_rows: int = 4  # for each thread. With fewer, each spends its steps fetching all of the weights
 
+    # Branches
+    least_skipped: int = 16  # points, which repay the test of whether a stage is needed
+
     # Tiles
     epilogue_columns: int = 256  # of a contraction, whose results are still cached when its epilogue runs
     scan_rows: int = 64  # that go through a scan's contractions together, and reuse each block of the weights

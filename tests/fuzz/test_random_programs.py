@@ -69,6 +69,12 @@ def test_dtypes_and_nested_calls_match_plain_numpy(seed):
         check_twins(twins, seed)
 
 
+@pytest.mark.parametrize("seed", range(40))
+def test_nested_loops_match_plain_python(seed):
+    with shown("loops", seed) as loops:
+        CHECKS["loops"](loops, seed)
+
+
 def test_every_planning_rule_fires():
     unseen = {rule.value for rule in Note if rule not in ON_GPU_ONLY}
     cases = [("values", seed) for seed in VALUE_SEEDS] + [("gradients", seed) for seed in GRADIENT_SEEDS]

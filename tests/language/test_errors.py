@@ -128,7 +128,7 @@ MISTAKES = [
     (ValueError, "'hist' .* gives 2 indices", lambda: te.scatter((4,), w, lambda i: (i, i), name="hist")),
     (ValueError, "'r' has the range 5", lambda: te.reduce_axis(5, "r")),
     (ValueError, r"'r' has the range \(0, 2.5\)", lambda: te.reduce_axis((0, 2.5), "r")),
-    (ValueError, r"'r' has the range \(0, ids\[0\]\)", lambda: te.reduce_axis((0, ids[0]), "r")),
+    (ValueError, "axis 'r' come from data, so it must index", lambda: te.sum(w[0], te.reduce_axis((0, ids[0]), "r"))),
     (ValueError, "differ in length", lambda: te.const([[1, 2], [3]])),
     # Dtypes
     (TypeError, "'complex64' is not supported", lambda: te.placeholder((3,), "complex64")),

@@ -61,9 +61,9 @@ def test_bad_nests_are_refused(nests, complaint):
 
 
 def test_a_scan_that_reads_its_past_and_its_future_is_refused():
-    step = Nest((i,), tuple(Block((y,), (i,), (y(index.add(i, shift)),)) for shift in (-1, 1)), i)
+    step = Nest((i,), tuple(Block((y,), (i,), (y(index.add(i, shift)),)) for shift in (-1, 1)), (i,))
     with pytest.raises(AssertionError, match="any one order"):
-        verify_groups([Group([joined(StepLoop, [step], time=i, backward=False)], gpu())])
+        verify_groups([Group([joined(StepLoop, [step], times=(i,), backward=False)], gpu())])
 
 
 @pytest.mark.parametrize(

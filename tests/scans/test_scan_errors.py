@@ -6,6 +6,7 @@ import pytest
 import adjoin
 from adjoin import te, topi
 from adjoin.errors import ArgumentError, DTypeError, GradientError, ScanError, ShapeError, TraceError
+from tests.support import scans
 from tests.support.scans import lstm_shapes, rows
 
 
@@ -64,8 +65,6 @@ MISTAKES = [
     (ScanError, "given no carry, but returns carry", lambda: adjoin.scan(forget, None, xs)),
     (ScanError, "given carry, but returns none", lambda: adjoin.scan(lambda h, x: (None, x), h0, xs)),
     (ShapeError, r"'carry' of shape \(\), but returns .*\(3,\)", lambda: adjoin.scan(add, 0.0, xs)),
-    (ScanError, "inside the step of another", lambda: adjoin.scan(lambda h, x: (topi.cumsum(h + x), None), h0, xs)),
-    (ScanError, "inside the step of another", lambda: adjoin.scan(lambda h, x: adjoin.scan(add, h, xs), h0, xs)),
     (GradientError, "captures", lambda: te.gradient(adjoin.scan(capturing_step, h0, xs)[0], [xs])),
     (ScanError, "2 inits, 1 updates and 1 distinct", lambda: te.scan([first, first], update, s)),
     (ScanError, "2 updates and 1 distinct", lambda: te.scan([first, first], [update, update], [s, s])),
@@ -92,7 +91,6 @@ MISTAKES = [
     (IndexError, "'s' .* outside 'first'", lambda: adjoin.compile([first], [reading(lambda t: t - 2)], "reference")),
     (ShapeError, "'xs' .* has no axis 2", lambda: topi.cumsum(xs, 2)),
     (ShapeError, r"has no axis \(0, 1\)", lambda: topi.cumprod(xs, (0, 1))),
-    (DTypeError, "'complex64' is not supported", lambda: topi.cumsum(xs, dtype="complex64")),
     (ArgumentError, "exclusive='yes'", lambda: topi.cumprod(xs, exclusive="yes")),
     (ArgumentError, "weight_layout='IFGG'", lambda: lstm_with(weight_layout="IFGG")),
     (TraceError, "the g_act of lstm is 'tanh'", lambda: lstm_with(g_act="tanh")),
@@ -111,7 +109,7 @@ MISTAKES = [
 def test_a_mistake_is_explained_at_the_users_line(kind, message, mistake):
     with pytest.raises(kind, match=message) as caught:
         mistake()
-    assert caught.value.origin.file == __file__
+    assert caught.value.origin.file in (__file__, scans.__file__)
 
 
 def test_a_symbolic_state_may_have_fewer_rows_than_its_init(target):

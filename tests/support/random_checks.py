@@ -19,6 +19,7 @@ from adjoin.runtime import host
 from tests.support.emulator import gpu_under_test
 from tests.support.fences import guarded
 from tests.support.processors import as_processor, can_run
+from tests.support.random_loops import Loops, check_loops
 from tests.support.random_programs import FAMILIES, FLOATS, differentiate, generate
 from tests.support.random_schedules import REFUSED_WHEN_BUILT, random_schedule
 from tests.support.random_twins import Twins
@@ -235,6 +236,16 @@ def check_on_gpu(program, seed, is_scheduled=False):
     return source
 
 
+def check_loops_on_cpu(loops, seed):
+    with host.use_machine(machine_for(seed)), guarded():
+        check_loops(loops, seed)
+
+
+def check_loops_on_gpu(loops, seed):
+    with gpu_for(seed, seed % 2 == 1):
+        check_loops(loops, seed, "cuda")
+
+
 def schedule_builds(kind, seed):
     """Whether the check of this case gets as far as running it. The schedule is lowered, and no code is made."""
     program, is_on_gpu = program_for(kind, seed), kind in GPU_CHECKS
@@ -256,6 +267,8 @@ def check_twins(twins, seed):
 def program_for(name, seed):
     if name == "twins":
         return Twins(seed)
+    if name.endswith("loops"):
+        return Loops(seed, has_while=name == "loops")
     name = name.removeprefix("gpu-")
     family, _, kind = name.rpartition("-")
     smooth = kind == "differences" or (kind == "gradients" and seed % 3 == 0)
@@ -290,4 +303,5 @@ GPU_CHECKS = {
     for kind in CHECKS
     if not kind.endswith("differences")
 }
-CHECKS |= {"twins": check_twins, **GPU_CHECKS}
+GPU_CHECKS["gpu-loops"] = check_loops_on_gpu
+CHECKS |= {"twins": check_twins, "loops": check_loops_on_cpu, **GPU_CHECKS}

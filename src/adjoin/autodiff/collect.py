@@ -15,7 +15,7 @@ from adjoin.ir import build, estimate, graph, index, logic, reducers
 from adjoin.ir.contraction import summed_factors
 from adjoin.ir.dependences import step_shift
 from adjoin.ir.expr import Expr, Load, Var, loads
-from adjoin.ir.graph import Tensor, Update
+from adjoin.ir.graph import State, Tensor, Update
 from adjoin.ir.rewrite import substitute_all
 
 # A gather may try this many points for each one that counts, before a scatter is the better form.
@@ -33,7 +33,7 @@ def collect(tensor: Tensor, contributions: Sequence[tuple[Update, Origin]]) -> T
         update = _without_unit_axes(update)
         if update.is_empty:
             continue
-        if (piece := _gathered(name, update, target, origin)) is not None:
+        if (piece := _gathered(name, update, target, origin, isinstance(tensor.stage, State))) is not None:
             pieces.append(piece)
         else:
             scattered.append(_unshifted(update, tensor))
@@ -72,7 +72,7 @@ def _unshifted(update: Update, tensor: Tensor) -> Update:
     return update
 
 
-def _gathered(name: str, update: Update, target: tuple[Var, ...], origin: Origin) -> Expr | None:
+def _gathered(name: str, update: Update, target: tuple[Var, ...], origin: Origin, is_state: bool) -> Expr | None:
     """What the update adds to the element at `target`."""
     indexing = [axis for axis in update.axes if any(axis in position.free for position in update.indices)]
     broadcast = tuple(axis for axis in update.axes if axis not in indexing)
@@ -85,12 +85,12 @@ def _gathered(name: str, update: Update, target: tuple[Var, ...], origin: Origin
         total = reducers.builtin("sum", value.dtype)
         return graph.define(name, axes, value, reduce_axes=over, guard=guard, reducer=total, origin=origin)(*axes)
 
-    if broadcast and not inverse.loose:
-        # Summing first costs one pass over the reader, however much larger the tensor is.
+    if broadcast and not inverse.loose and not is_state:
+        # Summing first costs one pass over the reader, however large the tensor is. But a step needs its own axes.
         value, guard = summed(indexing, broadcast, value, guard), logic.both()
     value, guard = substitute_all([value, guard], inverse.axes)
     guard = logic.both(inverse.guard, guard)
-    if not inverse.loose:
+    if not inverse.loose and not (broadcast and is_state):
         return or_zero(guard, value)
     window = Update((*target, *broadcast, *inverse.loose), target, (value,), guard)
 

@@ -37,8 +37,8 @@ def invert(axes: Sequence[Var], indices: Sequence[Expr], target: Sequence[Var]) 
     """None if an index comes from data, or is not linear once its quotients are removed."""
     if any(position.reads for position in indices):
         return None
-    # Most indices are just an axis, as long as the target's.
-    pairs = zip(indices, target, strict=True)
+    # Most indices are just an axis, as long as the target's. In h[t, t] it must be the first, which is time.
+    pairs = reversed(list(zip(indices, target, strict=True)))
     plain = {a: own for a, own in pairs if isinstance(a, Var) and a in axes and a.extent is own.extent}
     inverse = Inverse({axis: plain.get(axis, axis) for axis in axes}, [axis for axis in axes if axis not in plain])
     inverse.equations = _equations(inverse, substitute_all(indices, plain), target)

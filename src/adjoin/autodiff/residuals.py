@@ -17,9 +17,7 @@ def to_save(outputs: Sequence[Tensor], gradients: Sequence[Tensor], heads: Seque
 
     That is reductions, scatters and carries. Elementwise work is recomputed from those.
     """
-    parts = graph.parts(outputs)
-    forward = {stage for part in parts for stage in part}
-    scans = [cycles.analyse(part) for part in parts if cycles.is_cyclic(part)]
+    forward, scans = set(graph.stages(outputs)), cycles.scans(cycles.find(outputs))
     stepping = {stage for scan in scans for stage in scan.stages}
     carried = {graph.untied(tensor) for scan in scans for tensor in scan.delayed}
     costly = {tensor for tensor in cycles.after_reductions(scans) if not _is_cheap(tensor)}
@@ -29,6 +27,10 @@ def to_save(outputs: Sequence[Tensor], gradients: Sequence[Tensor], heads: Seque
         stage = tensor.stage
         if isinstance(stage, Input):
             return stage.value is None
+        if graph.FOREVER in stage.shape:
+            return False
+        if any(graph.FOREVER in source.shape and source.stage in forward for source in stage.inputs):
+            return True  # a while loop has no history, so its results stand for it
         if stage not in forward:
             # A checkpoint is not part of the outputs, but stands for the history that it is taken from.
             sources = graph.producers(stage)

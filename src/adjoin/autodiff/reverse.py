@@ -130,6 +130,11 @@ class _Reverse:
                 self.add_whole(dep, adjoint)
 
     def through_stage(self, stage: Stage, heads: list[Tensor | None]) -> None:
+        if graph.FOREVER in stage.shape:
+            raise GradientError(
+                f"the loop that makes {stage} has no bound on its steps, so it keeps no history for a gradient. "
+                "Use adjoin.while_loop with max_steps=, or forward mode, or stop_gradient on what the loop reads."
+            )
         stored: dict[Expr, Expr] = {}
         if isinstance(stage, Compute) and stage.reducer is None:
             stored = {value: tensor(*stage.axes) for value, tensor in zip(stage.values, stage.outputs, strict=True)}

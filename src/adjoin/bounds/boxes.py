@@ -60,7 +60,11 @@ def limit_on(axis: Var, condition: Expr) -> tuple[Expr, bool] | None:
     """`(cut, True)` if the condition is `axis >= cut`, and `(cut, False)` if it is `axis < cut`."""
     if not isinstance(condition, Op) or condition.name != "nonneg" or condition.reads:
         return None
-    [gap] = condition.operands
+    return limit_of_gap(axis, condition.operands[0])
+
+
+def limit_of_gap(axis: Var, gap: Expr) -> tuple[Expr, bool] | None:
+    """The same for the condition `gap >= 0`."""
     step = index.stride(gap, axis)
     if not isinstance(step, Const) or not step.value:
         return None

@@ -50,7 +50,7 @@ def as_step(step: Callable[..., Any], trace: Callable[[], Result]) -> Result:
         raise _drawn("the step", moved, "every step", "Use adjoin.random, with split(key, steps) in xs")
     if changed := snapshot.changed():
         raise TraceError(
-            f"the step of adjoin.scan changes {changed[0]!r}, which it also reads. Python runs it once, and not at "
+            f"the step of a loop changes {changed[0]!r}, which it also reads. Python runs it once, and not at "
             "each step. Keep that value in the carry, or pass it in xs."
         )
     return result

@@ -143,8 +143,15 @@ class Builder:
         self._scopes[-1].lines += [*opening, *scope.lines, *closing]
 
     @contextmanager
-    def loop(self, start: Value, stop: Value, written: Container[Any], step: Value | None = None) -> Iterator[Value]:
-        """A loop that runs at least once."""
+    def loop(
+        self,
+        start: Value,
+        stop: Value,
+        written: Container[Any],
+        step: Value | None = None,
+        exits: Sequence[Value] | None = None,
+    ) -> Iterator[Value]:
+        """A loop that runs at least once. If the caller puts a condition in `exits`, it runs until that holds."""
         n, outer = next(self._numbers), self._scopes[-1]
         opening = [f"  br label %enter{n}", f"enter{n}:", f"  br label %loop{n}", f"loop{n}:"]
         opening.append(f"  %i{n} = phi i64 [ {start.name}, %enter{n} ], [ %next{n}, %latch{n} ]")
@@ -153,6 +160,8 @@ class Builder:
         closing += [f"  br i1 %more{n}, label %loop{n}, label %done{n}", f"done{n}:"]
         with self._scope(_Scope(outer.floor, outer.load_floor, written), opening, closing):
             yield Value(f"%i{n}", INT64, 0, len(self._scopes) - 1)
+            if exits:
+                closing[3] = f"  %more{n} = xor {exits[0]}, true"
 
     @contextmanager
     def when(self, condition: Value, otherwise: str = "") -> Iterator[None]:

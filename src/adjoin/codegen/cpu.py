@@ -25,6 +25,9 @@ from adjoin.lowering.storage import WORKER
 from adjoin.machine import LINE_BYTES, Cpu
 from adjoin.once import cached_property
 
+# Code with a while loop needs these three of the runtime.
+_WATCHING = "@adjoin_interrupted = external global i1\ndeclare void @adjoin_watch()\ndeclare void @adjoin_unwatch()\n"
+
 
 def llvm_ir(lowered: LoopProgram, sizes: Sequence[Var], array_count: int, machine: Cpu) -> tuple[str, int]:
     """The text, and how many multiplications of sizes and indices it has."""
@@ -35,8 +38,13 @@ def llvm_ir(lowered: LoopProgram, sizes: Sequence[Var], array_count: int, machin
 
     entry = _Function(module)
     entry.builder.effect(f"store i32 0, {entry.status}")
+    if has_exits := any(block.is_exit for block, _ in tree.blocks(lowered.nodes)):
+        module.functions.append(_WATCHING)
+        entry.builder.effect("call void @adjoin_watch()")
     entry.emit(lowered.nodes)
     entry.fence()
+    if has_exits:
+        entry.builder.effect("call void @adjoin_unwatch()")
     header = "i32 @adjoin_run(ptr %arrays, ptr %sizes, ptr %parallel_for)"
     module.functions.append(entry.builder.text(header, f"%code = load i32, {entry.status}\n  ret i32 %code"))
     return module.text(), sum(map(len, module.products))

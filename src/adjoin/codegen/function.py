@@ -115,12 +115,18 @@ class Function(abc.ABC):
 
     def _serial(self, loop: Loop, start: Value, stop: Value) -> None:
         written = {target for block, _ in tree.blocks(loop.body) for target in block.targets}
-        with self.builder.loop(start, stop, written) as count:
+        *body, last = loop.body
+        exits = list[Value]() if isinstance(last, Block) and last.is_exit else None
+        with self.builder.loop(start, stop, written, exits=exits) as count:
             if loop.kind is Kind.BACKWARD:
-                last = self.ops.apply("add", stop, self.ops.apply("sub", start, constant(1)))
-                count = self.ops.apply("sub", last, count)
+                top = self.ops.apply("add", stop, self.ops.apply("sub", start, constant(1)))
+                count = self.ops.apply("sub", top, count)
             self.exprs.variables[loop.var] = count
-            self.emit(loop.body)
+            self.emit(loop.body if exits is None else body)
+            if exits is not None and isinstance(last, Block):
+                # The runtime sets this at Ctrl-C.
+                is_stopped = self.builder.result("load volatile i1, ptr @adjoin_interrupted", BOOL)
+                exits.append(self.ops.apply("or", self.exprs.value(last.values[0]), is_stopped))
         del self.exprs.variables[loop.var]
 
     def _lanes(self, loop: Loop, stop: Value, least_width: int = 0) -> Lanes:

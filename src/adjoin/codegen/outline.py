@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from adjoin.loops import tree
-from adjoin.loops.tree import Block, Buffer, Kind, Loop, Node
+from adjoin.loops.tree import Block, Buffer, If, Kind, Loop, Node
 
 _MOST_UNCUT = 768
 _MOST_BLOCKS = 192
@@ -37,13 +36,20 @@ def _copies(node: Node) -> float:
 
 
 def uses(nodes: Iterable[Node]) -> Counter[Buffer]:
-    return Counter(access.buffer for block, _ in tree.blocks(nodes) for access in block.accesses)
+    found = Counter[Buffer]()
+    for node in nodes:
+        if isinstance(node, Block):
+            found.update(access.buffer for access in node.accesses)
+        else:
+            tests = (node.condition,) if isinstance(node, If) else (*node.starts, *node.limits)
+            found += uses([Block((), (), tests), *node.body])
+    return found
 
 
 def outliving(part: Sequence[Node], everywhere: Counter[Buffer]) -> list[Buffer]:
     """The buffers whose contents are needed before or after one execution of `part`."""
     own = set(_locals(part))
-    return [b for b, count in uses(part).items() if b not in own and (count < everywhere[b] or b.ring is not None)]
+    return [b for b, count in uses(part).items() if b not in own and (count < everywhere[b] or b.rings)]
 
 
 def _locals(nodes: Iterable[Node]) -> Iterator[Buffer]:

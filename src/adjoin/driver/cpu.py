@@ -18,7 +18,7 @@ from adjoin.errors import OutOfMemoryError
 from adjoin.ir import memo
 from adjoin.machine import Cpu
 from adjoin.once import cached_property
-from adjoin.runtime import cache, launch, memory, native, threads
+from adjoin.runtime import cache, interrupts, launch, memory, native, threads
 from adjoin.schedule import planner
 from adjoin.schedule.request import Request
 
@@ -34,7 +34,8 @@ class Code:
 
     @cached_property
     def library(self) -> native.Library:
-        return native.Library(self.object_code)
+        has_while_loop = interrupts.SYMBOLS[0].encode() in self.object_code
+        return native.Library(self.object_code, interrupts.addresses() if has_while_loop else None)
 
     def scratch_bytes(self, sizes: Sequence[int], no_room: Callable[[], Exception]) -> int:
         count: int = _Measure(self.library.address("adjoin_scratch"))((ctypes.c_int64 * len(sizes))(*sizes))

@@ -18,7 +18,7 @@ from adjoin.driver.target import REFERENCE, Target
 from adjoin.errors import ArgumentError, OutOfMemoryError, ShapeError
 from adjoin.ir import graph, index, memo
 from adjoin.ir.expr import Expr, Var
-from adjoin.ir.graph import Compute, Input, Stage, Tensor
+from adjoin.ir.graph import FOREVER, Compute, Input, Stage, Tensor
 from adjoin.loops.show import show_loops
 from adjoin.machine import Gpu, Machine
 from adjoin.runtime import host
@@ -154,10 +154,10 @@ def _symbolic_extents(stages: Sequence[Stage], sizes: Sequence[Var]) -> dict[Exp
     extents: dict[Expr, str] = {}
     for stage in stages:
         own = [*stage.shape, *(axis.size for update in stage.updates for axis in update.axes)]
-        extents |= {extent: str(stage) for extent in own if extent.free and extent not in extents}
+        extents |= {extent: str(stage) for extent in own if extent.free - {FOREVER} and extent not in extents}
         for root in (*own, *(root for update in stage.updates for root in update.exprs)):
             for var in root.free:
-                if var.extent is None and var not in sizes:
+                if var.extent is None and var not in sizes and var is not FOREVER:
                     raise ShapeError(
                         f"{stage} uses the size {var.name!r}, which the shape of no argument gives. "
                         f"Make {var.name!r} the size of an argument's axis, or use a number."

@@ -49,7 +49,7 @@ class Blame:
     """`first` is a scalar. If it is positive, it is a number for `culprit`."""
 
     def __init__(self, results: Sequence[Tensor]) -> None:
-        self._groups = list(map(_group, graph.parts(results)))
+        self._groups = list(map(_group, cycles.find(results)))
         # Only the numbers put forward before backward: a gradient may be read by a forward stage.
         self._ranked = sorted(self._groups, key=lambda group: any(stage.is_backward for stage in group.stages))
         self._blames: dict[Source, Tensor] = {}
@@ -133,11 +133,10 @@ class Blame:
         return blames
 
 
-def _group(part: Sequence[Stage]) -> _Group:
-    if not cycles.is_cyclic(part):
-        return _Group(part, [part[0].step_axis], descends=part[0].is_backward)
-    cycle = cycles.analyse(part)
-    return _Group(cycle.stages, [cycle.time[stage] for stage in cycle.stages], cycle.backward)
+def _group(one: Stage | cycles.Cycle) -> _Group:
+    if isinstance(one, Stage):
+        return _Group([one], [one.step_axis], descends=one.is_backward)
+    return _Group(one.stages, [one.time[stage] for stage in one.stages], one.backward)
 
 
 def _number(group: _Group, rank: int, position: int, indices: Sequence[Expr]) -> Expr:

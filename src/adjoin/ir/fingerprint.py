@@ -50,6 +50,8 @@ class Fingerprint:
         self.add(type(stage).__name__, [self.of(t) for t in stage.outputs], stage.dtypes, self.exprs(stage.shape))
         if isinstance(stage, State):
             self.add(stage.time)
+        if stage.role:
+            self.add(stage.role.value)
         if reducer := stage.reducer:
             definition = reducer.state + reducer.item + reducer.results + reducer.identity
             self.add(reducer.kind, reducer.reorderable, self.exprs(definition))

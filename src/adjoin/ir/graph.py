@@ -5,8 +5,10 @@ A scan is a cycle in the graph. Every stage on it has a time axis, and every cyc
 
 from __future__ import annotations
 
+import enum
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -17,10 +19,13 @@ from adjoin.ir import index, walks
 from adjoin.ir.dtypes import DType
 from adjoin.ir.expr import TRUE, Expr, Load, Source, Var, loads, postorder
 from adjoin.ir.intervals import Interval
-from adjoin.ir.limits import MOST_AXES, MOST_OPERATIONS, MOST_STAGES
+from adjoin.ir.limits import LARGEST_SIZE, MOST_AXES, MOST_OPERATIONS, MOST_STAGES
 from adjoin.ir.reducers import Reducer
 from adjoin.ir.walks import Children, Item
 from adjoin.once import cached_property
+
+# The length of a while loop. Once its test fails, every later step repeats the last, so the loop may end there.
+FOREVER = Var("forever", interval=(2, LARGEST_SIZE))
 
 _serials = itertools.count()
 _in_backward_pass = ContextVar("in_backward_pass", default=False)
@@ -37,6 +42,8 @@ class Tensor(Source):
     def interval(self) -> Interval:
         if isinstance(self.stage, Compute) and self.stage.reducer is None:
             return self.stage.values[self.position].interval
+        if isinstance(self.stage, Input) and self.stage.slice_of:
+            return self.stage.slice_of.interval
         return super().interval
 
     def __call__(self, *indices: Expr) -> Load:
@@ -70,6 +77,14 @@ class Update:
         return any(axis.extent is index.ZERO for axis in self.axes)
 
 
+class Role(enum.Enum):
+    """What the planner may skip because of a stage. None of these changes a value."""
+
+    GATE = "gate"  # conditions on it say where other stages are needed
+    TEST = "test"  # a gate in a while loop, which ends once this is false everywhere
+    CHECK = "check"  # the code of a failed check in a while loop, which ends at that
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Stage:
     name: str
@@ -77,6 +92,7 @@ class Stage:
     dtypes: tuple[DType, ...]
     reducer: Reducer | None = None
     rule: GradientRule | None = None  # replaces the stage's gradient
+    role: Role | None = None
     origin: Origin = field(default_factory=user_origin)
     # Like the origin, these two serve only messages.
     is_backward: bool = field(default_factory=_in_backward_pass.get)
@@ -134,6 +150,7 @@ class Input(Stage):
     """A placeholder, or a captured array if it has a `value`."""
 
     value: Any = None
+    slice_of: Tensor | None = None  # in a step, the sequence whose range of values it has
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -237,13 +254,29 @@ def producers(stage: Stage) -> list[Stage]:
     return [tensor.stage for tensor in stage.inputs]
 
 
-def components(roots: Iterable[Item], children: Children[Item]) -> list[list[Item]]:
-    """Single stages and whole cycles, producers first. In a cycle the states come first, as if they were inputs."""
+def is_in_while_loop(read: Load, besides: Container[int] = ()) -> bool:
+    """Whether it follows the steps of one, along some axis other than those at `besides`."""
+    pairs = enumerate(zip(read.indices, read.source.shape, strict=True))
+    return any(size is FOREVER and FOREVER not in place.free and at not in besides for at, (place, size) in pairs)
+
+
+def components(roots: Iterable[Item], children: Children[Item], joins_loops: bool = False) -> list[list[Item]]:
+    """Single stages and whole cycles, producers first. In a cycle the states come first, as if they were inputs.
+
+    With `joins_loops`, all the stages of a while loop are one cycle, since no history can pass between them.
+    """
 
     def before(item: Item) -> Iterable[Item]:
         return () if isinstance(item, State) else children(item)
 
-    found = walks.components(roots, children)
+    roots = list(roots)
+    readers: dict[object, list[Item]] = defaultdict(list)
+    for item in walks.walk(roots, children) if joins_loops else ():
+        if isinstance(item, Stage) and FOREVER in item.shape and children(item):
+            for read in filter(is_in_while_loop, loads(root for update in item.updates for root in update.exprs)):
+                if children(source := read.source.stage):  # type: ignore[attr-defined]
+                    readers[source].append(item)
+    found = walks.components(roots, (lambda item: [*children(item), *readers[item]]) if readers else children)
     for at, part in enumerate(found):
         if len(part) > 1:
             found[at] = walks.ordered(sorted(part, key=lambda item: not isinstance(item, State)), before) or part
@@ -252,14 +285,14 @@ def components(roots: Iterable[Item], children: Children[Item]) -> list[list[Ite
 
 def parts(outputs: Iterable[Tensor]) -> list[list[Stage]]:
     """The components that `outputs` depend on."""
-    return components((tensor.stage for tensor in outputs), producers)
+    return components((tensor.stage for tensor in outputs), producers, joins_loops=True)
 
 
 def stages(outputs: Iterable[Tensor]) -> list[Stage]:
     """Every stage that `outputs` depend on, in the order of `components`."""
     order = list(walks.walk((tensor.stage for tensor in outputs), producers))
     if any(isinstance(stage, State) for stage in order):
-        return [stage for part in components(order, producers) for stage in part]
+        return [stage for part in components(order, producers, joins_loops=True) for stage in part]
     return order
 
 

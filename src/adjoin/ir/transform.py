@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from adjoin.ir import build, graph, pieces, reducers
 from adjoin.ir.expr import Expr, Load, Source, Var
-from adjoin.ir.graph import GradientRule, Stage, State, Tensor, Update
-from adjoin.ir.rewrite import replace_loads, substitute_all
+from adjoin.ir.graph import Compute, GradientRule, Stage, State, Tensor, Update
+from adjoin.ir.rewrite import replace_loads, substitute, substitute_all
 
 Copies = dict[Source, Tensor]
 
@@ -87,11 +87,15 @@ class Substitution:
         self.copies: Copies = dict(replaced.items())
         self._prefix, self._lead = prefix, graph.axes_for(prefix)
         self._rules: dict[GradientRule, GradientRule] = {}
-        self._is_scan = is_scan
+        self._is_scan, self._sequences = is_scan, set(replaced.values())
 
     def adapted(self, stage: Stage) -> Stage:
         """The stage to copy in place of this one. In a scan, a part of a sum may then be able to leave the cycle."""
         return pieces.split_sum(stage) if self._is_scan else stage
+
+    def must_copy(self, stage: Stage) -> bool:
+        """Whether to copy a stage though it may depend on nothing that is replaced."""
+        return False
 
     def stand_in(self, output: Tensor, head: Tensor) -> Tensor:
         """What a rule is given for the head of an output's copy."""
@@ -106,8 +110,9 @@ class Substitution:
 
     def __call__(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         known = set(self._rules)
-        for part in graph.components((tensor.stage for tensor in tensors), self._unseen_sources):
-            if any(t in self.copies for stage in part if self._is_unseen(stage) for t in sources(stage)):
+        for part in graph.components((tensor.stage for tensor in tensors), self._unseen_sources, self._is_scan):
+            unseen = list(filter(self._is_unseen, part))
+            if any(self.must_copy(stage) or any(t in self.copies for t in sources(stage)) for stage in unseen):
                 made = {stage: self._copy(stage) for stage in part}
                 for old, new in made.items():
                     if isinstance(new, State):
@@ -128,8 +133,10 @@ class Substitution:
             made: Stage = replace(stage, shape=self._prefix + stage.shape, time=stage.time + len(lead))
         else:
             if adapted is not stage:
-                self([tensor for tensor in adapted.inputs if tensor not in self.copies])
-            updates = (redirected(update, self.copies, lead) for update in adapted.updates)
+                self([tensor for tensor in adapted.inputs if tensor not in self.copies and tensor not in stage.inputs])
+            updates = [redirected(update, self.copies, lead) for update in adapted.updates]
+            if self._is_scan:
+                updates = [update.with_exprs(replace_loads(update.exprs, self._counted)) for update in updates]
             made = adapted.with_updates(
                 [replace(u, axes=lead + u.axes, indices=lead + u.indices) for u in updates],
                 self._prefix + adapted.shape,
@@ -141,6 +148,15 @@ class Substitution:
             made = replace(made, rule=self._rules.setdefault(stage.rule, self._rule(stage.rule)))
         self.copies.update(zip(stage.outputs, made.outputs, strict=True))
         return made
+
+    def _counted(self, read: Load) -> Expr | None:
+        """A sequence such as arange is written out, so that a step has its own number as an index."""
+        match read.source:
+            case Tensor(stage=Compute(axes=(axis,), values=(value,), reducer=None)) if read.source in self._sequences:
+                return (
+                    substitute(value, {axis: read.indices[0]}) if value.dtype.is_integer and not value.reads else None
+                )
+        return None
 
     def _repeated(self, tensor: Tensor) -> Tensor:
         axes = graph.axes_for(tensor.shape)
@@ -175,6 +191,15 @@ class Substitution:
 def sources(stage: Stage) -> tuple[Tensor, ...]:
     """What the stage reads, and what its gradient rule may read."""
     return stage.inputs + stage.rule.deps + stage.rule.captured if stage.rule else stage.inputs
+
+
+def dependents(outputs: Iterable[Tensor], inputs: Iterable[Tensor]) -> list[Tensor]:
+    """The tensors behind `outputs` that are computed from any of `inputs`."""
+    found = dict.fromkeys(inputs)
+    for part in graph.components((t.stage for t in outputs), lambda stage: [t.stage for t in sources(stage)]):
+        if any(tensor in found for stage in part for tensor in sources(stage)):
+            found |= {tensor: None for stage in part for tensor in stage.outputs}
+    return list(found)
 
 
 def _sum_leading(tensor: Tensor, count: int) -> Tensor:

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from adjoin.errors import DTypeError, ShapeError, TraceError
-from adjoin.ir import build, dtypes, graph, index, logic, reducers, walks
+from adjoin.errors import DTypeError, ShapeError, TraceError, user_origin
+from adjoin.ir import build, dtypes, graph, index, logic, printer, reducers, walks
 from adjoin.ir import expr as ir
 from adjoin.ir.dtypes import BOOL, INT64, DType
 from adjoin.ir.graph import Compute
 from adjoin.ir.limits import LARGEST_SIZE
 from adjoin.ir.reducers import Reducer
-from adjoin.ir.rewrite import replace_loads
+from adjoin.ir.requirements import required
+from adjoin.ir.rewrite import replace_loads, substitute_all
 from adjoin.language import callbacks, sizes
 from adjoin.language.scalar import Expr, axes_in, condition, scalar
 from adjoin.weak import WeakValues
 
 Axes = tuple[ir.Var, ...]
+_UNSETTLED = index.of(LARGEST_SIZE)  # the extent of an axis whose ends come from data, until it is reduced
 
 # The stages that stand for a reduction inside an expression, until `te.compute` places them.
 _nested: WeakValues[graph.Stage] = WeakValues()
@@ -32,13 +35,14 @@ class Range(NamedTuple):
 class Axis(Expr):
     """A loop index. Its `variable` counts from 0; a range that depends on other axes is cut short by `guard`."""
 
-    __slots__ = ("guard", "is_reduction", "variable")
+    __slots__ = ("ends", "guard", "is_reduction", "variable")
 
     def __init__(
         self, var: ir.Var, start: ir.Expr = index.ZERO, guard: ir.Expr = ir.TRUE, is_reduction: bool = False
     ) -> None:
         super().__init__(index.add(var, start), weak=True)
         self.variable, self.guard, self.is_reduction, self.counts = var, guard, is_reduction, True
+        self.ends: tuple[ir.Expr, ir.Expr] | None = None  # if they come from data
 
     @property
     def dom(self) -> Range:
@@ -47,17 +51,17 @@ class Axis(Expr):
 
 
 def reduce_axis(dom: Sequence[Any], name: str = "k") -> Axis:
-    """An axis to reduce over, from `dom[0]` up to but not including `dom[1]`."""
+    """An axis to reduce over, from `dom[0]` up to but not including `dom[1]`. Those may come from data."""
     if not isinstance(dom, tuple | list) or len(dom) != 2:
         raise ShapeError(f"the reduction axis {name!r} has the range {dom!r}. Give a pair (start, stop).")
     ends = [scalar(end) for end in dom]
     start, stop = (build.cast(end.node, INT64) for end in ends)
     length = index.sub(stop, start)
-    reach = index.span(length, axes_in(length))
-    if not all(end.element.is_integer for end in ends) or length.reads or reach is None:
+    reach = (index.ZERO, _UNSETTLED) if length.reads else index.span(length, axes_in(length))
+    if not all(end.element.is_integer for end in ends) or reach is None:
         raise ShapeError(
-            f"the reduction axis {name!r} has the range ({ends[0]}, {ends[1]}). Its length must be an integer made of "
-            "sizes and axes. For a length from data, reduce over the longest and pass where= to the reduction."
+            f"the reduction axis {name!r} has the range ({ends[0]}, {ends[1]}). Give integers that are made of sizes, "
+            "axes and elements of tensors."
         )
     longest = reach[1]
     if longest.interval[0] > LARGEST_SIZE or any(end.node.interval[0] > INT64.highest for end in ends):
@@ -67,7 +71,9 @@ def reduce_axis(dom: Sequence[Any], name: str = "k") -> Axis:
         )
     # As for a slice, a symbolic length keeps its plain form.
     var = ir.Var(str(name), length if longest is length and length.free else index.maximum(longest, 0))
-    return Axis(var, start, ir.TRUE if longest is length else index.lt(var, length), is_reduction=True)
+    axis = Axis(var, start, ir.TRUE if longest is length else index.lt(var, length), is_reduction=True)
+    axis.ends = (start, stop) if length.reads else None
+    return axis
 
 
 def reduce(reducer: Reducer, items: Sequence[Expr], axis: Any, where: Any) -> list[Expr]:
@@ -79,8 +85,35 @@ def reduce(reducer: Reducer, items: Sequence[Expr], axis: Any, where: Any) -> li
         )
     guard = logic.both(*(one.guard for one in axes), ir.TRUE if where is None else condition(where))
     values = tuple(build.cast(item.node, item.element.arithmetic) for item in items)
-    stage = nest(reducer, values, tuple(one.variable for one in axes), guard)
+    reduced = [one.variable for one in axes]
+    for at, one in enumerate(axes):
+        if one.ends:
+            reduced[at], fits = _settled(one, [*values, guard])
+            *settled, guard = substitute_all([*values, logic.both(fits, guard)], {one.variable: reduced[at]})
+            values = tuple(settled)
+    stage = nest(reducer, values, tuple(reduced), guard)
     return [Expr(output(*stage.axes), item.element) for output, item in zip(stage.outputs, items, strict=True)]
+
+
+def _settled(axis: Axis, roots: Sequence[ir.Expr]) -> tuple[ir.Var, ir.Expr]:
+    """An axis whose ends come from data can be no longer than what it indexes. Gives that axis, and the check of it."""
+    assert axis.ends is not None
+    name, var, (start, stop) = axis.variable.name, axis.variable, axis.ends
+    reads = [read for read in ir.loads(roots) if var in read.free]
+    pairs = (pair for read in reads for pair in zip(read.indices, read.source.shape, strict=True))
+    extents = [extent for position, extent in pairs if index.stride(position, var) not in (None, index.ZERO)]
+    if not extents or any(map(nested_stage, reads)):
+        raise ShapeError(
+            f"the ends of the reduction axis {name!r} come from data, so it must index some tensor, and no other "
+            f"reduction may use it. Reduce over both at once, as in axis=[{printer.show(var)}, j], or pass where=."
+        )
+    longest = functools.reduce(index.maximum, extents)
+    # The ends are tested too, since their difference could wrap around.
+    pairs = (pair for end in axis.ends for pair in ((index.of(-LARGEST_SIZE), end), (end, _UNSETTLED)))
+    are_sane = [build.op("le", low, high) for low, high in pairs if low.interval[1] > high.interval[0]]
+    complaint = f"at {user_origin()}, the reduction axis {name!r} is longer than what it indexes. Correct its ends."
+    checked = required(logic.both(*are_sane, index.le(index.sub(stop, start), longest)), index.ZERO, complaint)
+    return ir.Var(name, longest), build.op("eq", checked, index.ZERO)
 
 
 def nest(reducer: Reducer, values: tuple[ir.Expr, ...], reduced: Axes, guard: ir.Expr) -> Compute:

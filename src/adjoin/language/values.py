@@ -35,7 +35,7 @@ def _is_closed(stage: Stage) -> bool:
     if isinstance(stage, Input):
         return stage.value is not None
     roots = [*stage.shape, *(root for u in stage.updates for root in (*u.exprs, *graph.extents(u.axes)))]
-    return all(var.extent is not None for root in roots for var in root.free)
+    return all(var.extent is not None or var is graph.FOREVER for root in roots for var in root.free)
 
 
 def value_of(tensor: graph.Tensor) -> Any:

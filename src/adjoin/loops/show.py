@@ -40,6 +40,8 @@ def _lines(printer: Printer, nodes: Iterable[Node], indent: str) -> Iterator[str
 def show_block(printer: Printer, block: Block) -> list[str]:
     if block is BARRIER:
         return ["barrier"]
+    if block.is_exit:
+        return [f"break if {printer.show(block.values[0])}"]
     if block.is_prefetch:
         return [f"prefetch {', '.join(map(printer.show, block.values))}"]
     targets = [target(*block.indices) for target in block.targets]

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from adjoin.ir import build, contraction, graph, index, logic, reducers
 from adjoin.ir.dtypes import FLOAT32, FLOAT64
 from adjoin.ir.expr import TRUE, Expr, Load, Source, Var, loads
+from adjoin.ir.graph import Role
 from adjoin.ir.reducers import Reducer
 from adjoin.ir.rewrite import replace_loads, substitute_all
 from adjoin.loops.notes import Note
@@ -26,7 +27,9 @@ class Buffer(Source):
 
     slot: int | None = None
     is_register: bool = False  # scalars or whole vectors at constant indices, of which every lane may be touched
-    ring: int | None = None  # the axis along which it holds the last few steps of a scan
+    rings: tuple[int, ...] = ()  # the axes along which it holds earlier steps of a scan
+    clock: Var | None = None  # the outermost time whose steps it must outlive, if that is not the outermost of all
+    role: Role | None = None
     scope: str = "global"  # the memory that the user asked for
 
     def __call__(self, *indices: Expr) -> Load:
@@ -52,7 +55,7 @@ class Block:
     With a reducer and axes to reduce `over`, the element becomes the reduction of the values.
     With a reducer alone, each value is combined into what the element already holds.
     Every read is safe wherever the axes in it are in range, so it may run ahead of need.
-    With no targets, the values are reads that are only prefetched, and may be anywhere.
+    With no targets, the values are reads that are only prefetched, and may be anywhere; or the block `is_exit`.
     """
 
     targets: tuple[Buffer, ...]
@@ -64,12 +67,13 @@ class Block:
     stages: tuple[str, ...] = ()  # the names of the stages that it computes
     notes: frozenset[Note] = frozenset()
     by_hand: bool = False  # whether the user chose its loops, and so the order of its sum
-    exists: Expr = TRUE  # the part of `guard` without which a reduction has no element to write
+    exists: Expr = TRUE  # the part of `guard` without which there is no element to write, even for a reduction
     is_atomic: bool = False  # whether other threads scatter into the same elements
+    is_exit: bool = False  # the last of a while loop's step, which runs again until this one value holds
 
     @property
     def exprs(self) -> tuple[Expr, ...]:
-        return (*self.indices, *self.values, self.guard)
+        return (*self.indices, *self.values, self.guard, self.exists)
 
     @property
     def is_scatter(self) -> bool:
@@ -77,7 +81,7 @@ class Block:
 
     @property
     def is_prefetch(self) -> bool:
-        return bool(self.values) and not self.targets
+        return bool(self.values) and not self.targets and not self.is_exit
 
     @property
     def is_ordered(self) -> bool:
@@ -100,8 +104,8 @@ class Block:
     def with_exprs(self, exprs: Sequence[Expr]) -> Block:
         if tuple(exprs) == self.exprs:
             return self
-        rank = len(self.indices)
-        return replace(self, indices=tuple(exprs[:rank]), values=tuple(exprs[rank:-1]), guard=exprs[-1])
+        rank, (*places, guard, exists) = len(self.indices), exprs
+        return replace(self, indices=tuple(places[:rank]), values=tuple(places[rank:]), guard=guard, exists=exists)
 
     def substituted(self, values: Mapping[Var, Expr]) -> Block:
         block = self.with_exprs(substitute_all(self.exprs, values))
@@ -112,7 +116,7 @@ class Block:
         """The block with another buffer and other indices for each access."""
         exprs = replace_loads(self.exprs, lambda read: Load(*move(read.source, read.indices), read.guard))  # type: ignore[arg-type]
         block = self.with_exprs(exprs)
-        if block.is_prefetch:
+        if not block.targets:
             return block
         places = [move(target, block.indices) for target in block.targets]
         assert all(indices == places[0][1] for _, indices in places)
@@ -178,7 +182,7 @@ class Loop:
 
     @cached_property
     def static_range(self) -> tuple[int | None, int | None]:
-        if any(bound.free for bound in (*self.starts, *self.limits, self.var.size)):
+        if any(bound.free or bound.reads for bound in (*self.starts, *self.limits, self.var.size)):
             return None, None
         return index.static(self.start), index.static(self.stop)
 
@@ -221,6 +225,11 @@ def guarded(roots: Iterable[Expr]) -> tuple[Expr, ...]:
     return replace_loads(
         roots, lambda read: Load(read.source, read.indices, logic.both(read.guard, logic.in_bounds(read)))
     )
+
+
+def gates(condition: Expr) -> list[Expr]:
+    """The parts of a condition that say whether a branch is taken, or a loop's step."""
+    return [one for one in logic.conjuncts(condition) if any(read.source.role for read in loads([one]))]  # type: ignore[attr-defined]
 
 
 def nested(loops: Sequence[Loop], body: Iterable[Node]) -> tuple[Node, ...]:

@@ -8,19 +8,22 @@ from adjoin.debugging import Level
 from adjoin.loops.show import show_loops
 from adjoin.loops.tree import LoopProgram
 from adjoin.loops.verify import verify_loops
-from adjoin.lowering import accumulate, barriers, guards, partition, storage
+from adjoin.lowering import accumulate, barriers, guards, limits, partition, storage
 
 LOOPS = Level[LoopProgram]("loops", show_loops, verify_loops)
 
 # Each takes the program and the machine. Temporaries shrink before any loop is copied, while each has one writer.
 CPU: Sequence[Callable[..., LoopProgram]] = (
+    limits.limit_loops,  # before a reduction's guard is dealt out to its accumulators
     accumulate.add_accumulators,
     storage.shrink_temporaries_and_pad_rows,
     storage.place_on_cpu,
     partition.partition_loops,
+    guards.hoist_gates,
     guards.hoist_row_guards,
 )
 GPU: Sequence[Callable[..., LoopProgram]] = (
+    limits.limit_loops_of_threads,
     accumulate.add_accumulators,
     storage.shrink_temporaries,
     storage.place_on_gpu,

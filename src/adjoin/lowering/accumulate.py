@@ -16,10 +16,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
-from adjoin.ir import build, graph, index, reducers
+from adjoin.ir import build, graph, index, logic, reducers
 from adjoin.ir.dtypes import FLOAT64
 from adjoin.ir.expr import TRUE
-from adjoin.loops.tree import SUM_BLOCK, Block, Buffer, If, Kind, Loop, LoopProgram, Node, Path
+from adjoin.loops.tree import SUM_BLOCK, Block, Buffer, If, Kind, Loop, LoopProgram, Node, Path, gates
 from adjoin.tuning import TUNING
 
 
@@ -74,12 +74,13 @@ class _Accumulators:
             Buffer(f"{target.name}.acc", shape, value.dtype, is_register=is_register)
             for target, value in zip(block.targets, block.values, strict=True)
         )
-        start = Block(accumulators, axes, block.reducer.identity)
+        is_needed = logic.both(*gates(block.exists))
+        start = Block(accumulators, axes, block.reducer.identity, is_needed)
         self.before[path[depth]] += self._around(kept, start)
 
         results = tuple(accumulator(*axes) for accumulator in accumulators)
         if over:
-            rest = Block(block.targets, block.indices, results, TRUE, block.reducer, frozenset(over))
+            rest = Block(block.targets, block.indices, results, is_needed, block.reducer, frozenset(over))
             rest = replace(rest, exists=block.exists)
             rest_path = (*outer, *kept)
             level = len(rest_path) - 1 if has_lanes else _outermost(rest, rest_path)
@@ -88,7 +89,7 @@ class _Accumulators:
             rounded = tuple(build.cast(value, t.dtype) for value, t in zip(results, block.targets, strict=True))
             end = Block(block.targets, block.indices, rounded, block.exists)
         self.after[path[depth]] += self._around(kept, end)
-        return replace(block, targets=accumulators, indices=axes, over=frozenset())
+        return replace(block, targets=accumulators, indices=axes, over=frozenset(), exists=TRUE)
 
     def _around(self, loops: list[Loop], block: Block) -> tuple[Node, ...]:
         nodes: tuple[Node, ...] = (block,)

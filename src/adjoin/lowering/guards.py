@@ -1,4 +1,4 @@
-"""Two passes that put a test outside a vector loop, so that the loop itself has no mask."""
+"""Passes that put a test outside a loop, so that the loop itself has no mask or does not run."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from adjoin.ir import index, logic
-from adjoin.ir.expr import TRUE
+from adjoin.ir.expr import TRUE, Expr, loads
+from adjoin.loops import tree
 from adjoin.loops.tree import Block, If, Kind, Loop, LoopProgram, Node
 
 
@@ -39,6 +40,37 @@ def hoist_row_guards(program: LoopProgram, machine: object) -> LoopProgram:
                 if (needed := logic.both(*(part for part in fixed if part.reads))) is not TRUE:
                     return [If(needed, (loop,))]
         return [loop]
+
+    return replace(program, nodes=_map_loops(hoisted, program.nodes))
+
+
+def hoist_gates(program: LoopProgram, machine: object) -> LoopProgram:
+    """A loop in a branch runs only if that is taken.
+
+    for i: (if taken: y[i] = …; if taken: z[i] = …)     ->      if taken: for i: (y[i] = …; z[i] = …)
+    """
+
+    def gates_of(node: Node) -> list[Expr]:
+        return [] if isinstance(node, Loop) else tree.gates(node.condition if isinstance(node, If) else node.guard)
+
+    def without(node: Node, known: Sequence[Expr]) -> Sequence[Node]:
+        assert not isinstance(node, Loop)
+        parts = logic.conjuncts(node.condition if isinstance(node, If) else node.guard)
+        rest = logic.both(*(part for part in parts if part not in known))
+        if isinstance(node, Block):
+            return [replace(node, guard=rest, exists=TRUE)]
+        return node.body if rest is TRUE else [If(rest, node.body)]
+
+    def hoisted(loop: Loop) -> Sequence[Node]:
+        nodes = [node for node in loop.body if not (isinstance(node, Block) and node.is_prefetch)]
+        common = [one for one in gates_of(nodes[0]) if loop.var not in one.free] if nodes else []
+        if common := [one for one in common if all(one in gates_of(node) for node in nodes)]:
+            written = {target for block, _ in tree.blocks([loop]) for target in block.targets}
+            common = [one for one in common if written.isdisjoint(read.source for read in loads([one]))]
+        if not common:
+            return [loop]
+        body = tuple(part for node in loop.body for part in without(node, common))
+        return [If(logic.both(*common), (replace(loop, body=body),))]
 
     return replace(program, nodes=_map_loops(hoisted, program.nodes))
 

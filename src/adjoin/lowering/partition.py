@@ -90,7 +90,12 @@ def _substituted(nodes: Iterable[Node], values: Mapping[Var, Expr]) -> tuple[Nod
         if isinstance(node, Block)
         else If(substitute(node.condition, values), _substituted(node.body, values))
         if isinstance(node, If)
-        else replace(node, body=_substituted(node.body, values), limits=substitute_all(node.limits, values))
+        else replace(
+            node,
+            body=_substituted(node.body, values),
+            starts=substitute_all(node.starts, values),
+            limits=substitute_all(node.limits, values),
+        )
         for node in nodes
     )
 

@@ -54,7 +54,8 @@ def _temporaries(nodes: Sequence[Node]) -> dict[Buffer, _Uses]:
 
 def _is_spanned(loop: Loop, buffer: Buffer) -> bool:
     """Whether the buffer must outlive an iteration of the loop, though the loop holds all its uses."""
-    return buffer.slot is not None or loop.kind is Kind.VECTOR or (loop.kind.is_time and buffer.ring is not None)
+    is_carried = loop.kind.is_time and bool(buffer.rings) and buffer.clock in (None, loop.var)
+    return buffer.slot is not None or loop.kind is Kind.VECTOR or is_carried
 
 
 def shrink_temporaries_and_pad_rows(program: LoopProgram, machine: Machine) -> LoopProgram:
@@ -80,14 +81,15 @@ def shrink_temporaries(program: LoopProgram, machine: Machine, pads: bool = Fals
         window, starts = windows[buffer]
         return window, tuple(map(index.sub, indices, starts))
 
+    def moved(bounds: tuple[Expr, ...]) -> tuple[Expr, ...]:
+        return Block((), (), bounds).relocated(move).values if any(bound.reads for bound in bounds) else bounds
+
     def rebuilt(node: Node) -> Node:
-        if not isinstance(node, Block):
-            body = tuple(map(rebuilt, node.body))
-            return (
-                If(node.condition, body)
-                if isinstance(node, If)
-                else replace(node, body=body, locals=tuple(owned[node]))
-            )
+        if isinstance(node, If):
+            return If(node.condition, tuple(map(rebuilt, node.body)))
+        if isinstance(node, Loop):
+            body, own = tuple(map(rebuilt, node.body)), tuple(owned[node])
+            return replace(node, body=body, locals=own, starts=moved(node.starts), limits=moved(node.limits))
         return node.relocated(move) if any(access.buffer in windows for access in node.accesses) else node
 
     return replace(program, nodes=tuple(map(rebuilt, program.nodes)))
@@ -104,7 +106,7 @@ def _padded(shape: Sequence[Expr], buffer: Buffer) -> tuple[Expr, ...]:
 def _window(buffer: Buffer, at: int, uses: _Uses) -> tuple[Expr, Expr]:
     """The start and the size along one axis."""
     whole = index.ZERO, buffer.shape[at]
-    if at == buffer.ring or not uses.path:
+    if at in buffer.rings or not uses.path:
         return whole
     spans, positions = [], []
     for access, path in uses.accesses:

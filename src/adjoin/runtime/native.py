@@ -6,7 +6,7 @@ import functools
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -59,13 +59,16 @@ class Library:
     """Object code for the host, loaded. It may call libc and CPython. Its addresses are valid while it lives."""
 
     @_uninterrupted()
-    def __init__(self, code: bytes) -> None:
+    def __init__(self, code: bytes, imports: Mapping[str, int] | None = None) -> None:
         _initialize_host_target()
         # A linker of its own, since a linker frees nothing until it dies. JITLink puts all sections in
         # one allocation, which the small code model needs.
         self._linker = llvm.create_lljit_compiler(use_jit_link=True)
+        library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for symbol, address in (imports or {}).items():
+            library.import_symbol(symbol, address)
         # Dropping any one tracker unloads all the code, so even those of racing look-ups are kept.
-        self._trackers = [llvm.JITLibraryBuilder().add_object_img(code).add_current_process().link(self._linker, "all")]
+        self._trackers = [library.link(self._linker, "all")]
         self._addresses: dict[str, int] = {}
 
     def address(self, symbol: str) -> int:

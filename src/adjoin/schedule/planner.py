@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from adjoin.errors import ScheduleError
+from adjoin.ir import estimate, index
 from adjoin.ir.cycles import Cycle
+from adjoin.ir.graph import FOREVER
 from adjoin.schedule import segments
 from adjoin.schedule.cpu import contractions, hoist, short_rows, tasks
 from adjoin.schedule.gpu import contractions as gpu_contractions
@@ -35,6 +38,7 @@ class Pipeline:
     plan_kernels: Callable[[Group, Sizes], list[Part]]
     hand_shape: type[shapes.Shape]
     launches_each_step: Callable[..., bool] = lambda scan, machine: False
+    has_while_loops: bool = True
 
 
 _CHOOSE_AXES = (regroup.regroup_axes, axes.unify_axes, axes.merge_axes)
@@ -72,6 +76,7 @@ GPU = Pipeline(
     plan_kernels=gpu_tasks.plan_kernels,
     hand_shape=shapes.GpuShape,
     launches_each_step=gpu_fuse.launches_each_step,
+    has_while_loops=False,
 )
 
 
@@ -80,6 +85,10 @@ def plan_request(request: Request, pipeline: Pipeline) -> Plan:
     translation = translate.translate_stages(request)
     by_hand = HandSchedule(translation, request.machine, pipeline.hand_shape)
     sizes, histories = Sizes(), rings.Rings()
+    for cycle in translation.times:
+        _refuse_if_unplanned(cycle, pipeline, by_hand.schedules(cycle))
+        if cycle.length is FOREVER:
+            sizes.derived[FOREVER] = index.of(estimate.NOMINAL_SIZE)  # only for how much work there is
 
     def plan_segment(segment: Segment, steps: Sequence[Part]) -> list[Part]:
         if segment.nests[0] in by_hand.sources:
@@ -93,7 +102,7 @@ def plan_request(request: Request, pipeline: Pipeline) -> Plan:
         return [InStep(body=tuple(kernels), step=segment.step)] if segment.step else kernels
 
     def is_stepwise(scan: Cycle) -> bool:
-        return by_hand.schedules(scan) or pipeline.launches_each_step(scan, request.machine)
+        return scan.is_plain and (by_hand.schedules(scan) or pipeline.launches_each_step(scan, request.machine))
 
     kernels: list[Part] = []
     for scan, section in segments.divide(translation, by_hand.sources, is_stepwise, request.machine):
@@ -101,3 +110,16 @@ def plan_request(request: Request, pipeline: Pipeline) -> Plan:
         parts = [part for segment in section for part in plan_segment(segment, steps)]
         kernels += [steps[0].around(parts)] if steps else parts
     return PLAN.after(plan_request, overwrite_inputs(Plan(tuple(kernels), sizes.derived, histories), request))
+
+
+def _refuse_if_unplanned(scan: Cycle, pipeline: Pipeline, is_by_hand: bool) -> None:
+    if scan.length is FOREVER and not pipeline.has_while_loops:
+        raise ScheduleError(
+            f"{scan.stages[-1]} is in a while loop, which cannot run on a GPU. Use adjoin.scan with a fixed number of "
+            "steps, and keep the carry with np.where once it is done."
+        )
+    if is_by_hand and not scan.is_plain:
+        raise ScheduleError(
+            f"{scan.stages[-1]} is in a while loop, nested scans or a recurrence that reads any earlier step, whose "
+            "stages cannot be scheduled by hand. Leave them to the planner."
+        )

@@ -42,9 +42,9 @@ def divide(
     stepwise = {stage: scan for scan in filter(is_stepwise, translation.times) for stage in scan.stages}
     for scan, stages in itertools.groupby(translation.nests, stepwise.get):
         pairs = [(stage, nest) for stage in (scan.stages if scan else stages) for nest in translation.nests[stage]]
-        yield None, list(segments([pair for pair in pairs if not (scan and pair[1].time)]))
+        yield None, list(segments([pair for pair in pairs if not (scan and pair[1].times)]))
         if scan:
-            yield scan, list(segments([pair for pair in pairs if pair[1].time], translation.times[scan]))
+            yield scan, list(segments([pair for pair in pairs if pair[1].times], translation.times[scan]))
 
 
 def _drop_time(segment: Segment, time: Var) -> Segment:
@@ -63,7 +63,7 @@ def _drop_time(segment: Segment, time: Var) -> Segment:
     def to_row(buffer: Buffer, indices: tuple[Expr, ...]) -> tuple[Buffer, tuple[Expr, ...]]:
         if (at := time_axes.get(buffer)) is None:
             return buffer, indices
-        row = replace(buffer, shape=buffer.shape[:at] + buffer.shape[at + 1 :], ring=None)
+        row = replace(buffer, shape=buffer.shape[:at] + buffer.shape[at + 1 :], rings=())
         return rows.setdefault((buffer, indices[at]), row), indices[:at] + indices[at + 1 :]
 
     def in_one_step(nest: Nest) -> Nest:
@@ -71,7 +71,7 @@ def _drop_time(segment: Segment, time: Var) -> Segment:
         return Nest(tuple(axis for axis in nest.axes if axis is not time), tuple(blocks))
 
     stepped = tuple(map(in_one_step, nests))
-    lasting = {b for b in time_axes if b in segment.live_out or b.slot is not None or b.ring is not None}
+    lasting = {b for b in time_axes if b in segment.live_out or b.slot is not None or b.rings}
     # The outputs of one block last together. The other rows are temporaries of the step.
     lasting.update(*(b.targets for nest in nests for b in nest.blocks if not lasting.isdisjoint(b.targets)))
     places = {row: (whole, time_axes[whole], at) for (whole, at), row in rows.items() if whole in lasting}

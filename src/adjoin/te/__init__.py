@@ -48,6 +48,7 @@ from adjoin.language.functions import (
 from adjoin.language.reduction import comm_reducer, reduce_axis
 from adjoin.language.scalar import Expr
 from adjoin.language.tensor import Tensor
+from adjoin.te.recurrences import recurrence
 from adjoin.te.reductions import all, any, max, min, prod, sum
 from adjoin.te.scans import scan
 from adjoin.te.schedule.loops import thread_axis
@@ -105,6 +106,7 @@ __all__ = [
     "placeholder",
     "power",
     "prod",
+    "recurrence",
     "reduce_axis",
     "round",
     "rsqrt",

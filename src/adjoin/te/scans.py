@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from adjoin.errors import DTypeError, ScanError, ShapeError
-from adjoin.ir import graph, index
+from adjoin.ir import cycles, graph, index
 from adjoin.ir.graph import Input
 from adjoin.language import sizes
 from adjoin.language.tensor import Tensor, as_node, listed
 from adjoin.te import body
-from adjoin.transforms.scan import check_steps
 
 
 def scan(init: Any, update: Any, state_placeholder: Any, inputs: Any = None, name: str = "scan", tag: str = "") -> Any:
@@ -27,7 +26,7 @@ def scan(init: Any, update: Any, state_placeholder: Any, inputs: Any = None, nam
     for placeholder, first, rows in zip(placeholders, inits, map(steps.rows, updates), strict=True):
         steps.states[placeholder].tie(rows)
         results.append(body.joined(str(name), first, rows, (placeholders[0].shape[0], *placeholder.shape[1:])))
-    check_steps(results)
+    cycles.find(results)  # which refuses, at the user's line, a scan that cannot run
     tensors = list(map(Tensor, results))
     return tensors if len(tensors) > 1 else tensors[0]
 

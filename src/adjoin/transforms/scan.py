@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from adjoin.errors import ArgumentError, ShapeError
-from adjoin.ir import build, cycles, dependences, graph, index, logic, reducers, transform
+from adjoin.ir import build, dependences, graph, index, logic, reducers, transform
 from adjoin.ir.expr import Expr, Load
 from adjoin.ir.graph import GradientRule, State, Update
 from adjoin.ir.limits import LARGEST_SIZE
 from adjoin.language import callbacks, nesting, sizes, stages
-from adjoin.language.nesting import Path, leaves
 from adjoin.language.scalar import is_integer
-from adjoin.language.tensor import Tensor, as_node
 from adjoin.transforms.gradient import ruled
-from adjoin.transforms.step import Node, Step, filled, trace
+from adjoin.transforms.step import Nested, Node, trace
 
 
 def scan(
@@ -36,34 +35,26 @@ def scan(
     callbacks.check(step, "the step of adjoin.scan", "carry", "x")
     if checkpoint is not None and not (is_integer(checkpoint) and 1 <= checkpoint <= LARGEST_SIZE):
         raise ArgumentError(f"checkpoint={checkpoint!r} is not allowed. Give a positive number of steps, or None.")
-    sequences = {path: as_node(x) for path, x in leaves(xs, "xs").items()}
-    time = _Time(_length(sequences, length), bool(reverse))
-    traced = trace(step, init, xs, sequences)
+    sequences = Nested.of(xs, "xs")
+    time = Time(_length(sequences, length), bool(reverse))
+    traced = trace("the step of adjoin.scan", step, init, sequences)
+    inits, made = traced.init.nodes, [*traced.updates, *traced.y.nodes]
 
-    entering, results = _loop(traced, time, lambda at, state, t, *i: time.carried(traced.inits[at], state, t, *i))
+    def results_of(histories: Sequence[Node]) -> list[Node]:
+        return [*map(time.final, inits, histories), *histories[len(inits) :]]
+
+    entering, histories = steps(inits, traced.carry.nodes, made, traced.slices, time)
+    results = results_of(histories)
     if checkpoint is not None:
         saved = [time.every(int(checkpoint), carry) for carry in entering]
-        _, recomputed = _loop(
-            traced,
-            time,
-            lambda at, state, t, *i: time.restarted(int(checkpoint), saved[at], state, t, *i),
-            is_recomputed=True,
-        )
-        results = list(map(_with_gradient_of, results, recomputed))
-    check_steps(results)
-    made = map(Tensor, results)
-    last = filled(init, dict(zip(traced.paths, made, strict=False)))
-    return last, filled(traced.y, dict(zip(leaves(traced.y, "y"), made, strict=True)), "y")
-
-
-def check_steps(results: Sequence[Node]) -> None:
-    """Refuse, at the user's line, a scan that cannot run."""
-    for part in filter(cycles.is_cyclic, graph.parts(results)):
-        cycles.analyse(part)
+        restarted = [functools.partial(time.restarted, int(checkpoint), one) for one in saved]
+        _, recomputed = steps(inits, traced.carry.nodes, made, traced.slices, time, restarted)
+        results = list(map(with_gradient_of, results, results_of(recomputed)))
+    return traced.init.with_nodes(results).filled(), traced.y.with_nodes(results[len(inits) :]).filled()
 
 
 @dataclass(frozen=True)
-class _Time:
+class Time:
     length: Expr
     reverse: bool
 
@@ -107,38 +98,45 @@ class _Time:
         return logic.select(self.restarts(period, t), saved(index.floordiv(t, period), *i), before)
 
 
-def _loop(
-    step: Step, time: _Time, entering: Callable[..., Expr], is_recomputed: bool = False
+def steps(
+    inits: Sequence[Node],
+    carries: Sequence[Node],
+    made: Sequence[Node],
+    slices: Mapping[Node, Node],
+    time: Time,
+    restarted: Sequence[Callable[..., Expr]] = (),
 ) -> tuple[list[Node], list[Node]]:
-    """The carries that enter each step; and the last carries followed by the ys."""
-    states, carried = [], []
-    for at, (init, carry) in enumerate(zip(step.inits, step.carries, strict=True)):
+    """Give a step its time axis. `made` are the new carries, and then anything else that is wanted of each step.
+
+    Gives the carries that enter each step, and the history of each of `made`.
+    """
+    states, entering = [], []
+    for at, (init, carry) in enumerate(zip(inits, carries, strict=True)):
         states.append(State(name=carry.name, shape=(time.length, *carry.shape), dtypes=(carry.dtype,), time=0))
         [state], axes = states[-1].outputs, graph.axes_for(states[-1].shape)
-        carried.append(graph.define(carry.name, axes, entering(at, state, *axes)))
-        if is_recomputed:
-            unbroken = graph.define(carry.name, axes, time.carried(init, state, *axes))
-            carried[-1] = _with_gradient_of(carried[-1], unbroken)
-    replaced = step.slices | dict(zip(step.carries, carried, strict=True))
-    copies = transform.Substitution(replaced, (time.length,), is_scan=True)(step.updates + step.ys)
-    for state_stage, history in zip(states, copies, strict=False):
+        entering.append(graph.define(carry.name, axes, time.carried(init, state, *axes)))
+        if restarted:
+            entering[-1] = with_gradient_of(graph.define(carry.name, axes, restarted[at](state, *axes)), entering[-1])
+    replaced = {**slices, **dict(zip(carries, entering, strict=True))}
+    histories = transform.Substitution(replaced, (time.length,), is_scan=True)(made)
+    for state_stage, history in zip(states, histories, strict=False):
         state_stage.tie(history)
-    return carried, [*map(time.final, step.inits, copies), *copies[len(states) :]]
+    return entering, histories
 
 
-def _with_gradient_of(tensor: Node, twin: Node) -> Node:
+def with_gradient_of(tensor: Node, twin: Node) -> Node:
     """The values of `tensor`. Its gradient flows into `twin`, which has the same values."""
     return ruled(tensor, GradientRule("checkpoint", (twin,), list, tangent=list))
 
 
-def _length(sequences: dict[Path, Node], length: Any) -> Expr:
-    steps = None if length is None else sizes.size(length, "the scan")
-    for path, sequence in sequences.items():
-        if not sequence.shape or not sizes.agree(steps := steps or sequence.shape[0], sequence.shape[0]):
+def _length(sequences: Nested, length: Any) -> Expr:
+    count = None if length is None else sizes.size(length, "the scan")
+    for path, (sequence, *_) in sequences.parts.items():
+        if not sequence.shape or not sizes.agree(count := count or sequence.shape[0], sequence.shape[0]):
             raise ShapeError(
                 f"{nesting.show(path)}, which is {sizes.describe(sequence)}, does not have one row for each step of "
                 "the scan. Give every sequence the same size on axis 0, which is also length= if that is given."
             )
-    if steps is None:
+    if count is None:
         raise ArgumentError("the scan has no xs, so nothing gives its number of steps. Pass length=.")
-    return steps
+    return count

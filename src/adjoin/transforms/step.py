@@ -1,98 +1,111 @@
-"""One step of `adjoin.scan`, traced on placeholders and checked."""
+"""One step of a loop, traced on placeholders and checked."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from adjoin.captures import repeats
 from adjoin.errors import ScanError, ShapeError, TraceError
-from adjoin.ir import dtypes, graph, walks
-from adjoin.ir.graph import State
+from adjoin.ir import dtypes, graph
+from adjoin.ir.dtypes import DType
 from adjoin.language import nesting, sizes
 from adjoin.language.functions import cast
 from adjoin.language.nesting import Path, leaves
-from adjoin.language.tensor import Tensor, as_node
+from adjoin.language.overwrites import Parts
+from adjoin.language.tensor import Tensor, as_node, as_tensor, is_complex
 
 Node = graph.Tensor
+Leaves = Mapping[Path, Parts]
+
+
+@dataclass(frozen=True)
+class Nested:
+    """Tensors in containers. The graph sees only `nodes`, of which a complex tensor has two."""
+
+    template: Any
+    name: str
+    parts: Leaves
+
+    @staticmethod
+    def of(value: Any, name: str) -> Nested:
+        return Nested(value, name, {path: as_tensor(leaf).parts for path, leaf in leaves(value, name).items()})
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [node for parts in self.parts.values() for node in parts]
+
+    def with_nodes(self, nodes: Iterable[Node]) -> Nested:
+        """It takes only as many as it has."""
+        given = iter(nodes)
+        return Nested(self.template, self.name, {p: tuple(next(given) for _ in some) for p, some in self.parts.items()})
+
+    def filled(self) -> Any:
+        def tensor(_: Any, path: Path) -> Tensor | None:
+            return Tensor(*self.parts[path]).copy() if path in self.parts else None
+
+        return nesting.map_leaves(tensor, self.template, (self.name,))
+
+    def placeholders(self, dropped: int = 0) -> Nested:
+        """Each without its first `dropped` axes."""
+        return self.with_nodes(
+            graph.placeholder(nesting.show(path), node.shape[dropped:], node.dtype, slice_of=node if dropped else None)
+            for path, parts in self.parts.items()
+            for node in parts
+        )
 
 
 @dataclass(frozen=True)
 class Step:
     """One step, as a graph from placeholders."""
 
-    paths: list[Path]  # of the carries
-    inits: list[Node]
-    carries: list[Node]
+    init: Nested
+    carry: Nested
     updates: list[Node]
     slices: dict[Node, Node]  # the sequence for the placeholder of each of its slices
-    y: Any
-    ys: list[Node]
+    y: Nested
 
 
-def filled(template: Any, values: dict[Path, Any], name: str = "carry") -> Any:
-    return nesting.map_leaves(lambda _, path: values.get(path), template, (name,))
-
-
-def trace(step: Callable[[Any, Any], Any], init: Any, xs: Any, sequences: dict[Path, Node]) -> Step:
-    slices = {path: graph.placeholder(nesting.show(path), x.shape[1:], x.dtype) for path, x in sequences.items()}
-    given = leaves(init, "carry")
-    inits = [as_node(value) for value in given.values()]
+def trace(what: str, step: Callable[[Any, Any], Any], init: Any, xs: Nested, user: Any = None) -> Step:
+    """`what` names the step in messages. `user` is the user's function, if `step` only wraps that."""
+    given, first, rows = leaves(init, "carry"), Nested.of(init, "carry"), xs.placeholders(dropped=1)
     while True:
-        carries = {
-            path: graph.placeholder(nesting.show(path), node.shape, node.dtype)
-            for path, node in zip(given, inits, strict=True)
-        }
-        result = _run(step, init, carries, xs, slices)
+        carry = first.placeholders()
+        result = repeats.as_step(user or step, lambda: step(carry.filled(), rows.filled()))  # noqa: B023
         if not isinstance(result, tuple | list) or len(result) != 2:
-            raise TraceError(
-                f"the step of adjoin.scan returned {result!r:.80}. Return a pair (carry, y); y may be None."
-            )
-        updates = _matched(carries, leaves(result[0], "carry"))
-        wider = [dtypes.promote(old.dtype, as_node(new).dtype) for old, new in zip(inits, updates, strict=True)]
-        if wider == [node.dtype for node in inits]:
+            raise TraceError(f"{what} returned {result!r:.80}. Return a pair (carry, y); y may be None.")
+        updates = matched(f"{what} is given", carry, "returns", result[0], "Return the carry")
+        wider = {path: common_dtypes(first.parts[path], as_tensor(new).parts) for path, new in updates.items()}
+        if all(wider[path] == tuple(node.dtype for node in parts) for path, parts in first.parts.items()):
             break
-        # From the user's own value, or a Python float would pass through float32.
-        inits = [as_node(cast(value, dtype)) for value, dtype in zip(given.values(), wider, strict=True)]
-    nodes = [as_node(cast(new, dtype)) for new, dtype in zip(updates, wider, strict=True)]
-    _refuse_inner_scans(list(carries.values()), nodes)
-    ys = [as_node(y) for y in leaves(result[1], "y").values()]
-    sliced = dict(zip(slices.values(), sequences.values(), strict=True))
-    return Step(list(given), inits, list(carries.values()), nodes, sliced, result[1], ys)
+        first = Nested(init, "carry", {path: converted(value, wider[path]) for path, value in given.items()})
+    nodes = [node for path, new in updates.items() for node in converted(new, wider[path])]
+    return Step(first, carry, nodes, dict(zip(rows.nodes, xs.nodes, strict=True)), Nested.of(result[1], "y"))
 
 
-def _run(
-    step: Callable[[Any, Any], Any], init: Any, carries: dict[Path, Node], xs: Any, slices: dict[Path, Node]
-) -> Any:
-    def once() -> Any:
-        carry = filled(init, {path: Tensor(node).copy() for path, node in carries.items()})
-        return step(carry, filled(xs, {path: Tensor(node).copy() for path, node in slices.items()}, "xs"))
-
-    return repeats.as_step(step, once)
+def common_dtypes(a: Parts, b: Parts) -> tuple[DType, ...]:
+    return (dtypes.promote(a[0].dtype, b[0].dtype),) * max(len(a), len(b))
 
 
-def _matched(carries: dict[Path, Node], returned: dict[Path, Any]) -> list[Any]:
-    if carries.keys() != returned.keys():
+def converted(value: Any, wanted: tuple[DType, ...]) -> Parts:
+    """From the user's own value, or a Python float would pass through the default float."""
+    reals = (value.real, value.imag) if is_complex(value) else (value,)
+    return Tensor(*(as_node(cast(real, wanted[0])) for real in reals)).astype(dtypes.name_of(wanted)).parts
+
+
+def matched(source: str, expected: Nested, verb: str, value: Any, advice: str) -> dict[Path, Any]:
+    """The leaves of `value`, which must have the nesting and the shapes of `expected`."""
+    found = leaves(value, expected.name)
+    if expected.parts.keys() != found.keys():
         raise ScanError(
-            f"the step of adjoin.scan is given {', '.join(map(nesting.show, carries)) or 'no carry'}, but returns "
-            f"{', '.join(map(nesting.show, returned)) or 'none'}. Return the carry nested as init is."
+            f"{source} {', '.join(map(nesting.show, expected.parts)) or f'no {expected.name}'}, but {verb} "
+            f"{', '.join(map(nesting.show, found)) or 'none'}. {advice} with the same nesting."
         )
-    for path, carry in carries.items():
-        if not sizes.shapes_agree((new := as_node(returned[path])).shape, carry.shape):
+    for path, (old, *_) in expected.parts.items():
+        if not sizes.shapes_agree((new := as_tensor(found[path]).parts[0]).shape, old.shape):
             raise ShapeError(
-                f"the step of adjoin.scan is given {sizes.describe(carry)}, but returns {sizes.describe(new)} in its "
-                "place. A carry keeps its shape: give init the shape that the step returns."
+                f"{source} {sizes.describe(old)}, but {verb} {sizes.describe(new)} in its place. {advice} with the "
+                "same shape, or broadcast the smaller one first."
             )
-    return [returned[path] for path in carries]
-
-
-def _refuse_inner_scans(carries: Sequence[Node], updates: Sequence[Node]) -> None:
-    update_of = {carry.stage: [update.stage] for carry, update in zip(carries, updates, strict=True)}
-    for part in walks.components(update_of, lambda stage: update_of.get(stage) or graph.producers(stage)):
-        inner = [stage for stage in part if isinstance(stage, State)]
-        if inner and not update_of.keys().isdisjoint(part):
-            raise ScanError(
-                f"the scan of {inner[0]} is inside the step of another scan, and both reads its carry and feeds the "
-                "next one. That is not supported: write the inner steps as a Python loop, or as one sum."
-            )
+    return {path: found[path] for path in expected.parts}

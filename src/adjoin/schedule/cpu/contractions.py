@@ -52,7 +52,7 @@ def tile_contractions(nests: Sequence[Nest], segment: Segment) -> list[Nest]:
     return packer.nests
 
 
-def _choices(nest: Nest, machine: Cpu, times: Container[Var | None]) -> Iterator[_Choice]:
+def _choices(nest: Nest, machine: Cpu, times: Container[Var]) -> Iterator[_Choice]:
     [block] = nest.blocks
     element, terms = block.values[0].dtype.bytes, estimate.points(block.over)
     lanes = machine.lanes(element)
@@ -66,12 +66,12 @@ def _choices(nest: Nest, machine: Cpu, times: Container[Var | None]) -> Iterator
             if is_plain(scalars) and not is_aliased
             else TUNING.copy_cycles * _elements(nest, windowed(nest, scalars)[0])
         )
-        tiled: list[Var | None] = [axis for axis in rows if axis is not nest.time]
+        tiled: list[Var | None] = [axis for axis in rows if axis not in nest.times]
         for row, column in itertools.product(tiled or [None], columns if rows else []):
             if column in times:
                 continue
             count, length = (max(estimate.points(filter(None, [axis])), 1) for axis in (row, column))
-            if row and nest.time:
+            if row and nest.times:
                 # The threads divide the rows of a scan among them, and a symbolic batch is seldom large.
                 count = math.ceil((TUNING.symbolic_batch if row.size.free else count) / machine.threads)
             is_along = all(step(read, column) in (0, 1) for read in loads([vectors_]))
@@ -127,6 +127,6 @@ def _tiled(nest: Nest, choice: _Choice, packer: Packer, machine: Cpu) -> list[Ne
     rows = tuple(sorted((axis for axis in walk if axis in own), key=lambda axis: axis is choice.row))
     shape: dict[str, Any] = {"height": choice.height, "width": choice.width, "lanes": lanes}
     return [
-        TiledContraction(nest.axes, (block,), nest.time, rows=rows, column=column, terms=terms, **shape),
+        TiledContraction(nest.axes, (block,), nest.times, rows=rows, column=column, terms=terms, **shape),
         *unpacking,
     ]

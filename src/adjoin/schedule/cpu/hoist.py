@@ -27,7 +27,7 @@ def hoist_invariants(nests: Sequence[Nest], segment: Segment) -> list[Nest]:
     for nest in nests:
         vector = vectors.choose_vector(nest, segment.machine) if len(nest.axes) > 1 else None
         reads = {
-            part: packer.pack(part, part, [axis for axis in nest.layout if axis in part.free], nest.time)
+            part: packer.pack(part, part, [axis for axis in nest.layout if axis in part.free], nest)
             for part in (_reused_parts(nest, vector) if vector else ())
         }
         packer.nests.append(replace(nest, blocks=tuple(_reading(b, reads) for b in nest.blocks)) if reads else nest)

@@ -36,7 +36,7 @@ def is_far(nest: Nest, factor: Expr) -> bool:
         for axis, step in strides.items()
         if axis in over
     ]
-    return not nest.time and reuse >= TUNING.many_reads and min(steps, default=0) >= TUNING.far_bytes
+    return not nest.times and reuse >= TUNING.many_reads and min(steps, default=0) >= TUNING.far_bytes
 
 
 def pack_scalars(packer: Packer, nest: Nest, factor: Expr) -> Expr:
@@ -48,7 +48,7 @@ def pack_scalars(packer: Packer, nest: Nest, factor: Expr) -> Expr:
         return factor
     value, positions = windowed(nest, factor)
     axes = layout.arrange(reading(value, tuple(positions)).layout, nest.blocks[0].over if needs_adjacent_terms else ())
-    return packer.pack(factor, value, axes, nest.time, [positions[axis] for axis in axes])
+    return packer.pack(factor, value, axes, nest, [positions[axis] for axis in axes])
 
 
 def pack_panels(packer: Packer, nest: Nest, factor: Expr, column: Var, width: int, terms: Sequence[Var]) -> Expr:
@@ -58,7 +58,7 @@ def pack_panels(packer: Packer, nest: Nest, factor: Expr, column: Var, width: in
     outer = [axis for axis in nest.layout if axis in factor.free and axis not in terms and axis is not column]
     inner = [axis for axis in terms if axis in factor.free]
     at = (*outer, index.floordiv(column, width), *inner, index.mod(column, width))
-    return packer.pack((factor, column, width, *inner), value, (*outer, panel, *inner, lane), nest.time, at)
+    return packer.pack((factor, column, width, *inner), value, (*outer, panel, *inner, lane), nest, at)
 
 
 def transpose_result(nest: Nest, block: Block, column: Var) -> tuple[Block, list[Nest]]:
@@ -67,5 +67,7 @@ def transpose_result(nest: Nest, block: Block, column: Var) -> tuple[Block, list
     order = layout.arrange(range(len(indices)), [at for at, position in enumerate(indices) if column in position.free])
     copy = layout.transpose(target, order, dtype=block.values[0].dtype)
     axes = tuple(a if isinstance(a, Var) else Var("i", extent) for a, extent in zip(indices, target.shape, strict=True))
-    unpacking = layout.unpack_into(target(*axes), copy(*layout.permute(axes, order)), axes, nest.time)
-    return replace(block, targets=(copy,), indices=layout.permute(indices, order)), [unpacking]
+    unpacking = layout.unpack_into(target(*axes), copy(*layout.permute(axes, order)), axes, nest.times)
+    return replace(block, targets=(copy,), indices=layout.permute(indices, order)), [
+        layout.only_where(block.exists, unpacking)
+    ]

@@ -36,7 +36,7 @@ def plan_prefetches(
     group: Group, machine: Cpu, vectors: Mapping[Nest, Vector | None], tile: Tile | None = None
 ) -> dict[Nest, Block]:
     """What some of the nests should run beside their own blocks."""
-    if group.scans or group.contractions or group.outer_time:
+    if group.scans or group.contractions or group.is_in_step:
         return {}
     lanes = {
         nest: v.axis for nest, v in vectors.items() if v and not v.along and nest.cost >= TUNING.least_prefetch_cost

@@ -26,7 +26,7 @@ from adjoin.tuning import TUNING
 def plan_sweep(nest: Nest, blocks: Sequence[Block], vector: Vector | None, splits: Splits, machine: Cpu) -> list[Part]:
     """The sweep that suits `nest`, around `blocks`; or two versions of it, for short rows and for long ones."""
     general = _sweep(nest, blocks, vector, Splitter(splits))
-    is_plain = len(nest.axes) > 1 and not nest.time and not nest.is_packing
+    is_plain = len(nest.axes) > 1 and not nest.times and not nest.is_packing
     if not (is_plain and vector and vector.axis.size.free and not vector.along):
         return [general]
     if not splits.remaining.keys().isdisjoint([vector.axis, *(axis for block in blocks for axis in block.over)]):
@@ -86,7 +86,7 @@ def _worth_unrolling(nest: Nest, inner: Sequence[Var]) -> list[Var]:
 def _taps(nest: Nest, vector: Vector | None, splits: Splits) -> list[Var]:
     """The axes `r` and `s` in `dw[r, s] += x[i + r, j + s] * g[i, j]`. Unrolled, their sums stay in registers."""
     [block, *others] = nest.blocks
-    if others or not vector or not block.is_float_sum or vector.axis in block.over or nest.time:
+    if others or not vector or not block.is_float_sum or vector.axis in block.over or nest.times:
         return []
     taps = [
         axis

@@ -20,6 +20,7 @@ from adjoin.loops.notes import Note
 from adjoin.loops.tree import Block, Buffer, Kind
 from adjoin.machine import Cpu
 from adjoin.schedule.cpu import prefetch
+from adjoin.schedule.cpu.exits import plan_exit
 from adjoin.schedule.cpu.register_tiles import plan_register_tiles
 from adjoin.schedule.cpu.sweeps import plan_sweep
 from adjoin.schedule.cpu.tiles import Tiles
@@ -54,7 +55,7 @@ class _Planner:
     def _choose_workers(self, splits: Splits) -> Expr:
         """As many as each have work that is worth waking a thread for."""
         work = index.add(*(index.mul(nest.cost, *graph.extents(splits.left(nest.axes))) for nest in self.group.nests))
-        least = -(-self.machine.task_work // (TUNING.spinning_discount if self.group.outer_time else 1))
+        least = -(-self.machine.task_work // (TUNING.spinning_discount if self.group.is_in_step else 1))
         return self.sizes("workers", index.minimum(index.floordiv(work, least), self.machine.threads))
 
     def plan(self) -> Kernel:
@@ -95,13 +96,14 @@ class _Planner:
 
     def _member(self, nest: Nest, splits: Splits, prefetches: Mapping[Nest, Block], divides_steps: bool) -> list[Part]:
         """The loops of one member of the group, over its part of a tile."""
+        if divides_steps and nest not in self.group.scans:
+            return [_Planner(Group([nest], self.machine, may_copy=False), self.sizes, splits).plan()]
         if isinstance(nest, StepLoop):
-            time, in_step = self.group.time, Splitter(splits)
-            in_step.leave(time, None)
+            in_step = Splitter(splits)
+            in_step.leave(nest.time, None)
             body = [p for one in nest.members for p in self._member(one, in_step.splits, prefetches, divides_steps)]
-            return [step_loop(splits.remaining.get(time, time), nest.backward, splits).around(body)]
-        if divides_steps:
-            return [_Planner(Group([nest], self.machine, self.group.time, may_copy=False), self.sizes, splits).plan()]
+            body += plan_exit(nest, in_step.splits, self.machine) if nest.time.size is graph.FOREVER else []
+            return [step_loop(splits.remaining.get(nest.time, nest.time), nest.backward, splits).around(body)]
         blocks = [self.changed.get(block, block) for block in nest.blocks]
         if isinstance(nest, TiledContraction):
             return [plan_register_tiles(nest, blocks[0], splits, self.machine, self.sizes)]
@@ -110,7 +112,7 @@ class _Planner:
 
     def _has_enough_rows(self, axes: Sequence[Var]) -> bool:
         """With a row or two each, every thread would spend its steps fetching all of the weights."""
-        stepping = (one for one in self.group.contractions if one.time)
+        stepping = (one for one in self.group.contractions if one.times)
         weights = sum(estimate.points([*c.terms, c.column]) * c.blocks[0].values[0].dtype.bytes for c in stepping)
         has_rows = estimate.points(axes) >= TUNING.fewest_scan_rows * self.machine.threads
         return bool(axes) and (has_rows or weights <= self.machine.l2_bytes)
@@ -118,7 +120,7 @@ class _Planner:
     def _task_count(self, axes: Sequence[Var]) -> Expr:
         group = self.group
         # A scan's rows use the same weights and the same walk through memory, so a task takes as many as it can.
-        takes_all = (group.scans or group.main.time) and (group.contractions or any(map(group.is_contiguous, axes)))
+        takes_all = (group.scans or group.main.times) and (group.contractions or any(map(group.is_contiguous, axes)))
         each = 1 if takes_all else TUNING.tasks_per_worker
         # One task for one worker, and `each` apiece for more.
         return index.minimum(index.mul(self.workers, each), index.sub(index.mul(self.workers, 2 * each), 2 * each - 1))

@@ -51,7 +51,7 @@ class Tiles:
         """Outermost first. `largest` limits some of them, so that there are enough for the threads."""
         group, axes = self.group, self.group.axes
         if group.scans:
-            if any(contraction.time for contraction in group.contractions):
+            if any(contraction.times for contraction in group.contractions):
                 return self._filling(index.of(TUNING.scan_rows), axes, largest)
             if group.timing and group.main.layout[-1] is group.time:
                 return self._filling(index.of(TUNING.strands), axes, largest)

@@ -46,7 +46,7 @@ def _planned(nest: Nest, is_stepping: bool, least_call: int | None, packer: Pack
     )
     if is_stepping or is_thin:
         # Every step reads the weights again, so they are transposed for the threads to take neighbouring results.
-        weights = [factor for factor in own if is_stepping and nest.time not in factor.free and own[factor]]
+        weights = [factor for factor in own if is_stepping and factor.free.isdisjoint(nest.times[-1:]) and own[factor]]
         factors = [_stored(packer, nest, f, own[f] if f in weights else ()) for f in (a, b)]
         return None if factors == [a, b] else _multiplying(nest, factors)
 
@@ -55,8 +55,8 @@ def _planned(nest: Nest, is_stepping: bool, least_call: int | None, packer: Pack
         a, b = b, a
     is_short = 0 < (index.static(index.mul(*graph.extents(terms))) or 0) <= _LONGEST_CALL
     if least_call and is_short and nest.points >= least_call and (taken := _for_cublas(nest, a, b, packer)):
-        return library.Call(nest.axes, _multiplying(nest, taken).blocks, nest.time, terms=terms)
-    return Contraction(nest.axes, _multiplying(nest, [a, b]).blocks, nest.time, terms=terms)
+        return library.Call(nest.axes, _multiplying(nest, taken).blocks, nest.times, terms=terms)
+    return Contraction(nest.axes, _multiplying(nest, [a, b]).blocks, nest.times, terms=terms)
 
 
 def _for_cublas(nest: Nest, a: Expr, b: Expr, packer: Packer) -> list[Expr] | None:
@@ -86,4 +86,4 @@ def _stored(packer: Packer, nest: Nest, factor: Expr, innermost: Sequence[Var] =
     is_ready = is_plain(factor) and axes[-1:] == natural[-1:]
     if is_ready or not (is_reused and factor.reads) or windowed(nest, factor)[0] is not factor:
         return factor
-    return packer.pack((factor, axes), factor, axes, nest.time)
+    return packer.pack((factor, axes), factor, axes, nest)

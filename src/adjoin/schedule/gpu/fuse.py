@@ -53,7 +53,7 @@ def _by_reduction(nests: Sequence[Nest]) -> list[Nest]:
             continue
         for over in kinds:
             blocks = tuple(block for block in nest.blocks if (block.over or kinds[0]) == over)
-            result.append(Nest(nest.axes, blocks, nest.time))
+            result.append(Nest(nest.axes, blocks, nest.times))
     return result
 
 

@@ -20,7 +20,7 @@ from adjoin.schedule.gpu import library, sweeps
 from adjoin.schedule.gpu.shared_tiles import plan_shared_tiles
 from adjoin.schedule.gpu.sweeps import Spread, Tile
 from adjoin.schedule.kernels.plan import Part, Sizes, Sweep, grid, step_loop
-from adjoin.schedule.kernels.splits import Splits, Splitter, parts
+from adjoin.schedule.kernels.splits import Splitter, parts
 from adjoin.schedule.nests.group import Group
 from adjoin.schedule.nests.nest import Contraction, Nest, StepLoop
 from adjoin.tuning import TUNING
@@ -47,15 +47,14 @@ def plan_kernels(group: Group, sizes: Sizes) -> list[Part]:
 class _Planner:
     def __init__(self, group: Group, machine: Gpu, sizes: Sizes) -> None:
         self.group, self.machine, self.sizes, self.owned = group, machine, sizes, owned_axes(group)
-        self.times = [scan.time for scan in group.scans if scan.time]
-        self.splitter = Splitter(Splits(remaining=dict.fromkeys(self.times)))
+        self.splitter = Splitter()
         self.tasks, self.merges = list[Var](), list[Nest]()
         self.changed = {block: self._atomic(nest, block) for nest in group.nests for block in nest.blocks}
 
     def plan(self) -> Part:
         group = self.group
         is_alone = len(group.nests) == 1 and not group.scans
-        if not is_alone and all(set(nest.axes) <= {*self.owned, *self.times} for nest in group.nests):
+        if not is_alone and all(set(nest.axes) <= {*self.owned, *nest.times} for nest in group.nests):
             return self._pointwise()
         count = TUNING.scan_threads if group.scans and any(block.factors for block in group.blocks) else BLOCK_THREADS
         layout = sweeps.spread(group.main, self._tile(count), self.machine.workers * count)
@@ -65,10 +64,10 @@ class _Planner:
                 self._cut(axis, index.mul(size, layout.width if axis is layout.contiguous else 1))
         if is_alone and group.may_copy and layout.reducers > reducers:
             self._divide_the_sum(layout, reducers)
-        tile, alone = self._tile(count), replace(layout, reducers=reducers) if is_alone else None
-        body = self._in_order(group.members, lambda nest: sweeps.plan_sweep(nest, tile, alone))
+        alone = replace(layout, reducers=reducers) if is_alone else None
+        body = self._in_order(group.members, lambda nest: sweeps.plan_sweep(nest, self._tile(count, nest), alone))
         notes = frozenset([Note.FUSE_TILES] if len(group.members) > 1 else [])
-        return replace(grid(self.tasks, count, body, tile.splits), notes=notes)
+        return replace(grid(self.tasks, count, body, self.splitter.splits), notes=notes)
 
     def _pointwise(self) -> Part:
         """No thread needs another's results, so each runs all the nests and all the steps, with no barrier."""
@@ -91,8 +90,12 @@ class _Planner:
                 made += plan(replace(nest, blocks=tuple(self.changed[block] for block in nest.blocks)))
         return made
 
-    def _tile(self, count: int) -> Tile:
-        return Tile(self.splitter.splits, count, self.machine, self.sizes)
+    def _tile(self, count: int, nest: Nest | None = None) -> Tile:
+        """As a nest sees it from inside its steps. That is the main one, unless another is given."""
+        splits, times = self.splitter.splits, (nest or self.group.main).times
+        return Tile(
+            replace(splits, remaining={**splits.remaining, **dict.fromkeys(times)}), count, self.machine, self.sizes
+        )
 
     def _cut(self, axis: Var, size: Expr) -> Var:
         task, rest = Var(f"{axis.name}.block", parts(axis.size, size)), Var(axis.name, size)
@@ -127,7 +130,7 @@ class _Planner:
         self.merges.append(Nest((part, *layout.kept[::-1]), tuple(merges)))
 
     def _atomic(self, nest: Nest, block: Block) -> Block:
-        axes = (axis for axis in nest.axes if axis not in self.times)
+        axes = (axis for axis in nest.axes if axis not in nest.times)
         if block.is_scatter and any(block in self.group.contended(axis) for axis in axes):
             return replace(block, is_atomic=True).noting(Note.ATOMIC)
         return block

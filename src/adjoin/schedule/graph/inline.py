@@ -11,14 +11,18 @@ from collections.abc import Container, Mapping, Sequence
 
 from adjoin.ir import contraction, estimate, graph, index, pieces
 from adjoin.ir.cycles import Cycle, after_reductions
-from adjoin.ir.expr import Expr, Load, Op, Source, Var, loads, postorder
-from adjoin.ir.graph import Compute, Stage, State, Tensor, Update
+from adjoin.ir.expr import TRUE, Expr, Load, Op, Source, Var, loads, postorder
+from adjoin.ir.graph import Compute, Role, Stage, State, Tensor, Update
 from adjoin.ir.walks import walk
 from adjoin.tuning import TUNING
 
 
 def choose_inlined(
-    stages: Sequence[Stage], stored: Container[Source], forced: Container[Source], scans: Sequence[Cycle]
+    stages: Sequence[Stage],
+    stored: Container[Source],
+    forced: Container[Source],
+    scans: Sequence[Cycle],
+    needed: Mapping[Stage, Expr],
 ) -> set[Source]:
     """The tensors that are cheap, and those of which no element is read twice. What a later step reads is stored."""
     readers: dict[Source, list[tuple[Stage, Update, Load]]] = defaultdict(list)
@@ -34,12 +38,13 @@ def choose_inlined(
             for tensor, value in zip(stage.outputs, stage.values, strict=True):
                 cost = _cost(value, stage.axes, costs)
                 is_cheap = cost <= (TUNING.cheaper_than_a_history if tensor in recomputed else estimate.CHEAP)
-                is_needed = tensor in stored or tensor in delayed
+                is_needed = tensor in stored or tensor in delayed or stage.role is not None
                 if tensor in remembered and tensor not in forced:
                     is_needed = is_needed or _is_smaller_than_its_sums(tensor, costs)
                 is_cheap = is_cheap and not _is_padded_for_a_window(stage, value, readers[tensor])
                 is_cheap = is_cheap and not _is_joined_for_products(stage, value, readers[tensor])
                 is_free = cost <= TUNING.most_inlined_cost and _is_read_once(stage, readers[tensor])
+                is_free = is_free and not _ends_a_branch(stage, readers[tensor], needed)
                 if not is_needed and (is_cheap or tensor in forced or is_free):
                     costs[tensor] = cost
     return set(costs)
@@ -107,6 +112,16 @@ def _is_joined_for_products(stage: Compute, value: Expr, readers: Sequence[tuple
     """Whether several contractions read this concatenation. Inlined, each would pack it again."""
     products = sum(_is_packed_factor(*reading) for reading in readers)
     return products > 1 and any(len(pieces.cuts([value], axis)) > 2 for axis in stage.axes[-1:])
+
+
+def _ends_a_branch(stage: Stage, readers: Sequence[tuple[Stage, Update, Load]], needed: Mapping[Stage, Expr]) -> bool:
+    """Whether it can be skipped where its reader cannot. A while loop's body is needed at all steps but the last."""
+
+    def branches(one: Stage) -> set[Source]:
+        sources = {read.source for read in loads([needed.get(one, TRUE)])}
+        return {source for source in sources if isinstance(source, Tensor) and source.stage.role is Role.GATE}
+
+    return any(branches(stage) - branches(reader) for reader, _, _ in readers)
 
 
 def _is_read_once(stage: Compute, readers: Sequence[tuple[Stage, Update, Load]]) -> bool:

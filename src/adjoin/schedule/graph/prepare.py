@@ -10,21 +10,21 @@ crops a reduction becomes the reduction of just its own elements.
 from __future__ import annotations
 
 import functools
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from adjoin.ir import build, graph, index, logic, reducers, transform
 from adjoin.ir.dependences import step_shift
 from adjoin.ir.dtypes import BOOL, INT32
-from adjoin.ir.expr import TRUE, Expr, Fail, Load, Op, Var, postorder
-from adjoin.ir.graph import Compute, Scatter, Stage, Tensor, Update
+from adjoin.ir.expr import TRUE, Expr, Fail, Load, Op, Var, loads, postorder
+from adjoin.ir.graph import FOREVER, Compute, Role, Scatter, Stage, Tensor, Update
 from adjoin.ir.rewrite import rewrite, substitute_all
 from adjoin.ir.walks import walk
 from adjoin.schedule.directives import Directives, redirected
 from adjoin.schedule.request import Request
 
-_PASSED = build.const(INT32.highest, INT32)
+PASSED = build.const(INT32.highest, INT32)
 
 
 def spell_out_stages(request: Request) -> Request:
@@ -40,7 +40,7 @@ def spell_out_stages(request: Request) -> Request:
         if len(stage.inputs) == 1 and readers[stage.inputs[0]] == 1 and stage not in request.directives:
             copy = _without_crop(copy)
         if failing := [update for update in copy.updates if logic.can_fail(update.exprs)]:
-            checks.extend(_check(stage, update)() for update in failing)
+            checks.extend(one for update in failing for one in _checks(stage, update))
             copy = copy.with_updates([u.with_exprs(_without_failures(*u.exprs)) for u in copy.updates], stage.shape)
         is_extreme = isinstance(copy, Scatter) and copy.reducer is not None and copy.reducer.kind != "sum"
         if not is_extreme:
@@ -53,7 +53,7 @@ def spell_out_stages(request: Request) -> Request:
     if not checks:
         return request
     code = functools.reduce(functools.partial(build.op, "min"), checks)
-    status = logic.select(build.op("eq", code, _PASSED), build.const(0, INT32), code)
+    status = logic.select(build.op("eq", code, PASSED), build.const(0, INT32), code)
     checked = _with_own_stages(graph.define("status", (), status), request.directives)
     return replace(request, outputs=(*request.outputs, checked), has_status=True)
 
@@ -91,21 +91,46 @@ def _without_crop(stage: Stage) -> Stage:
 
 
 def _without_failures(*roots: Expr) -> tuple[Expr, ...]:
-    return rewrite(roots, lambda node: node.value if isinstance(node, Fail) else None, lambda node: node.reads)
+    def passed(node: Expr) -> Expr | None:
+        if isinstance(node, Load) and isinstance(node.source, Tensor) and node.source.stage.complaint:
+            return build.const(0, node.dtype)
+        return node.value if isinstance(node, Fail) else None
+
+    return rewrite(roots, passed, lambda node: node.reads)
 
 
-def _check(stage: Stage, update: Update) -> Tensor:
-    """A stage of its own over just the indices, which leaves the stage free to be inlined."""
-    failures = {node: need for node, need in logic.needs(update.roots).items() if isinstance(node, Fail)}
-    code: Expr = _PASSED
-    for failure in sorted(failures, key=lambda failure: -failure.code):
-        [fails] = _without_failures(failures[failure])
-        code = logic.select(fails, build.const(failure.code, INT32), code)
-    axes = tuple(axis for axis in update.axes if axis in code.free)
-    least = reducers.builtin("min", INT32)
-    return graph.define(
-        f"{stage.name}.check", (), code, reduce_axes=axes, guard=_others_run(update, axes), reducer=least
-    )
+def _checks(stage: Stage, update: Update) -> Iterator[Expr]:
+    """Stages of their own over just the indices, which leaves the stage free to be inlined."""
+    groups: dict[Expr, dict[Fail, Expr]] = defaultdict(dict)
+    for node, need in logic.needs(update.roots).items():
+        if isinstance(node, Fail):
+            # What may end a loop early stays a guard.
+            *parts, last = logic.conjuncts(_without_failures(need)[0]) or [TRUE]
+            limits = logic.both(*(one for one in parts if one.reads and _can_skip(one, update)))
+            groups[limits][node] = logic.both(*(one for one in parts if one not in logic.conjuncts(limits)), last)
+    for limits, failures in groups.items():
+        code: Expr = PASSED
+        for failure in sorted(failures, key=lambda failure: -failure.code):
+            code = logic.select(failures[failure], build.const(failure.code, INT32), code)
+        yield _least(f"{stage.name}.check", update, code, limits)
+
+
+def _can_skip(condition: Expr, update: Update) -> bool:
+    """Whether a condition on data is the same all along some loop, or is a bound on one."""
+    return not {var for read in loads([condition]) for var in read.free}.issuperset(update.axes)
+
+
+def _least(name: str, update: Update, code: Expr, guard: Expr) -> Expr:
+    """In a while loop each step has its own, since the loop must end at the first that fails."""
+    count = max((at + 1 for at, axis in enumerate(update.axes) if axis.size is FOREVER), default=0)
+    kept, least = update.axes[:count], reducers.builtin("min", INT32)
+    axes = tuple(axis for axis in update.axes[count:] if axis in code.free | guard.free)
+    fields = {"reduce_axes": axes, "guard": logic.both(_others_run(update, kept + axes), guard), "reducer": least}
+    check = graph.define(name, kept, code, role=Role.CHECK if kept else None, **fields)
+    if not kept:
+        return check()
+    outer = kept[:-1]
+    return _least(name, Update(outer, (), ()), check(*outer, index.sub(FOREVER, 1)), TRUE)
 
 
 def _others_run(update: Update, axes: tuple[Var, ...]) -> Expr:

@@ -6,19 +6,21 @@ compute total: float32[4]           ->      nest i: 4, k: 9
 
 from __future__ import annotations
 
+import math
+from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from adjoin.ir import build, cycles, graph, index, logic
 from adjoin.ir.cycles import Cycle
-from adjoin.ir.expr import FALSE, Expr, Load, Source, Var
+from adjoin.ir.expr import FALSE, TRUE, Expr, Load, Node, Source, Var, postorder
 from adjoin.ir.graph import Compute, Input, Stage, State, Tensor, Update
-from adjoin.ir.rewrite import substitute, substitute_all, with_operands
+from adjoin.ir.rewrite import rewrite, substitute, substitute_all, with_operands
 from adjoin.ir.walks import walk
 from adjoin.loops.notes import Note
 from adjoin.loops.tree import STATUS, Block, Buffer
 from adjoin.schedule.directives import Directives
-from adjoin.schedule.graph import inline, overwrites, placement
+from adjoin.schedule.graph import gates, inline, overwrites, placement
 from adjoin.schedule.nests.nest import Nest
 from adjoin.schedule.request import Request
 
@@ -36,11 +38,13 @@ def translate_stages(request: Request) -> Translation:
     slots |= {results[-1]: STATUS} if request.has_status else {}
     stages = graph.stages(results)
     directives = {stage: request.directives[stage] for stage in stages if stage in request.directives}
-    scans = [cycles.analyse(part) for part in graph.parts(results) if cycles.is_cyclic(part)]
+    scans = [scan for scan in cycles.scans(cycles.find(results)) if scan.length is not index.ONE]
     stored = slots.keys() | {t for stage, made in directives.items() if not made.is_inline for t in stage.outputs}
     stored |= overwrites.read_beforehand(request)
     forced = placement.must_inline(stages, set(results), directives, scans)
-    translator = _Translator(inline.choose_inlined(stages, stored, forced, scans), slots, scans, directives)
+    needed = gates.where_needed(stages, stored)
+    inlined = inline.choose_inlined(stages, stored, forced, scans, needed)
+    translator = _Translator(inlined, slots, scans, directives, needed)
     nests = {stage: translator.nests(stage) for stage in stages}
     if request.has_status:
         nests[results[-1].stage] = [Nest((), (nests[results[-1].stage][0].blocks[0].noting(Note.CHECK),))]
@@ -63,25 +67,29 @@ class _Translator:
         slots: Mapping[Source, int],
         scans: Sequence[Cycle],
         directives: Mapping[Stage, Directives],
+        needed: Mapping[Stage, Expr],
     ) -> None:
-        self._scans = {stage: scan for scan in scans for stage in scan.stages}
-        self.times = {scan: Var("t", scan.length) for scan in scans}
-        self._inlined, self._slots, self._directives = inlined, slots, directives
+        self._scans: dict[Stage, list[Cycle]] = defaultdict(list)  # those around each stage, outermost first
         # What later steps read is a ring of all the steps, until a rule shortens it.
-        self._histories = {
-            stage: len(_without_units(stage.shape[: scan.time[stage]], stage.shape[: scan.time[stage]]))
-            for scan in scans
-            for stage in (graph.untied(tensor).stage for tensor in scan.delayed)
-        }
+        self._rings: dict[Stage, set[int]] = defaultdict(set)
+        for scan in scans:
+            for stage in scan.stages:
+                self._scans[stage].append(scan)
+            for stage in (graph.untied(tensor).stage for tensor in scan.delayed):
+                self._rings[stage].add(sum(extent is not index.ONE for extent in stage.shape[: scan.time[stage]]))
+        self.times = {scan: Var("t", scan.length) for scan in scans}
+        self._inlined, self._slots, self._directives, self._needed = inlined, slots, directives, needed
         self._buffers: dict[Source, Buffer] = {}
 
     def buffer(self, tensor: Tensor) -> Buffer:
         """Axes of size 1 are left out, so that they do not keep their neighbours from merging."""
         if tensor not in self._buffers:
             shape = _without_units(tensor.shape, tensor.shape)
-            slot, ring = self._slots.get(tensor), self._histories.get(tensor.stage)
+            slot, rings = self._slots.get(tensor), tuple(sorted(self._rings[tensor.stage]))
             scope = self._directives.get(tensor.stage, Directives()).scope
-            self._buffers[tensor] = Buffer(tensor.name, shape, tensor.dtype, slot, ring=ring, scope=scope)
+            self._buffers[tensor] = Buffer(
+                tensor.name, shape, tensor.dtype, slot, rings=rings, role=tensor.stage.role, scope=scope
+            )
         return self._buffers[tensor]
 
     def nests(self, stage: Stage) -> list[Nest]:
@@ -99,22 +107,50 @@ class _Translator:
         updates = [update for update in stage.updates if keeps_axes or not update.is_empty]
         nests = [self._nest(stage, update, stored, keeps_axes) for update in updates]
         if stage.reducer and not (nests and isinstance(stage, Compute)):
-            axes = graph.axes_for(targets[0].shape)
-            first = tuple(build.cast(value, t.dtype) for value, t in zip(stage.reducer.identity, targets, strict=True))
-            nests.insert(0, Nest(axes, (Block(targets, axes, first, stages=(stage.name,)),)))
+            nests.insert(0, self._clearing(stage, targets))
         return nests
 
+    def _clearing(self, stage: Stage, targets: tuple[Buffer, ...]) -> Nest:
+        """It clears a whole history at once, unless that is a while loop's."""
+        assert stage.reducer is not None
+        scans = self._scans[stage] if graph.FOREVER in stage.shape else []
+        times = {scan.time[stage]: self.times[scan] for scan in scans}
+        whole = [times.get(at, axis) for at, axis in enumerate(graph.axes_for(stage.shape))]
+        axes = _without_units(whole, stage.shape)
+        first = tuple(build.cast(value, t.dtype) for value, t in zip(stage.reducer.identity, targets, strict=True))
+        return Nest(axes, (Block(targets, axes, first, stages=(stage.name,)),), tuple(times.values()))
+
+    def _with_sides(self, stage: Stage, update: Update) -> Update:
+        """A read of any earlier step gets that as its guard, so that it is never moved out of the step."""
+        sides: dict[Load, Expr] = {}
+        for scan in self._scans[stage]:
+            for read, shift in scan.carried.items():
+                if read.update is update and math.isinf(shift):
+                    pair = read.load.indices[scan.time[read.source.stage]], update.indices[scan.time[stage]]
+                    sides[read.load] = index.lt(*pair[:: 1 if shift < 0 else -1])
+        if not sides:
+            return update
+        done: dict[Expr, Expr] = {}
+        for node in postorder(update.exprs, lambda node: node.reads):
+            *operands, last = (done.get(a, a) for a in node.operands)
+            done[node] = with_operands(node, (*operands, logic.both(last, sides[node]) if node in sides else last))
+        return update.with_exprs([done.get(root, root) for root in update.exprs])
+
     def _nest(self, stage: Stage, update: Update, stored: Sequence[Tensor], keeps_axes: bool) -> Nest:
-        time = None
-        if (scan := self._scans.get(stage)) and (own := scan.time_of(stage, update)):
-            time = self.times[scan]
-            renamed = tuple(time if axis is own else axis for axis in update.axes)
-            update = update.with_exprs(substitute_all(update.exprs, {own: time}), renamed)
+        times = {own: self.times[scan] for scan in self._scans[stage] if (own := scan.time_of(stage, update))}
+        update = self._with_sides(stage, update)
+        [needed] = substitute_all([self._needed.get(stage, TRUE)], times)
+        update = update.with_exprs(substitute_all(update.exprs, times), tuple(times.get(a, a) for a in update.axes))
         units = {axis: index.ZERO for axis in update.axes if axis.size is index.ONE and not keeps_axes}
         axes = tuple(axis for axis in update.axes if axis not in units)
         indices = _without_units(update.indices, stage.shape)
-        roots = [*indices, *(update.values[tensor.position] for tensor in stored), update.guard]
-        (*exprs, guard), names = self._expanded(substitute_all(roots, units))
+        roots = [*indices, *(update.values[tensor.position] for tensor in stored), update.guard, needed]
+        (*exprs, guard, needed), names = self._expanded(substitute_all(roots, units))
+        if needed is not TRUE:
+            known = {
+                e: value for one in logic.conjuncts(needed) for e, value in ((one, TRUE), (logic.negate(one), FALSE))
+            }
+            *exprs, guard = rewrite([*exprs, guard], known.get, lambda node: node.reads)
         targets, values, reducer = tuple(map(self.buffer, stored)), tuple(exprs[len(indices) :]), stage.reducer
         over: frozenset[Var] = frozenset()
         if reducer and isinstance(stage, Compute):
@@ -124,8 +160,9 @@ class _Translator:
                 values = tuple(build.cast(logic.select(guard, r, first), t.dtype) for r, first, t in results)
                 guard, reducer = logic.both(), None
         notes = frozenset([Note.INLINE] if names else [])
-        block = Block(targets, tuple(exprs[: len(indices)]), values, guard, reducer, over, (*names, stage.name), notes)
-        return Nest(axes, (block,), time)
+        guard, places = logic.both(needed, guard), tuple(exprs[: len(indices)])
+        block = Block(targets, places, values, guard, reducer, over, (*names, stage.name), notes, exists=needed)
+        return Nest(axes, (block,), tuple(times.values()))
 
     def _expanded(self, roots: Sequence[Expr]) -> tuple[list[Expr], list[str]]:
         """From the reader down, so that each stage of a long chain is rewritten once."""
@@ -136,7 +173,7 @@ class _Translator:
                 return node.operands
             assert isinstance(tensor.stage, Compute)
             at = dict(zip(tensor.stage.axes, node.indices, strict=True))
-            bodies[node] = substitute(tensor.stage.values[tensor.position], at)
+            bodies[node] = substitute(self._with_sides(tensor.stage, *tensor.stage.updates).values[tensor.position], at)
             return (bodies[node],)
 
         done: dict[Expr, Expr] = {}
@@ -147,9 +184,8 @@ class _Translator:
             elif node in bodies:
                 done[node], names[node.source] = done.get(bodies[node], bodies[node]), node.source.name
             else:
-                done[node] = self._safe_read(
-                    graph.untied(node.source), [done.get(a, a) for a in node.indices], node.guard
-                )
+                *indices, guard = (done.get(a, a) for a in node.operands)
+                done[node] = self._safe_read(graph.untied(node.source), indices, guard)
         return [done.get(root, root) for root in roots], list(names.values())
 
     def _safe_read(self, tensor: Tensor, indices: Sequence[Expr], guard: Expr) -> Expr:
@@ -160,5 +196,5 @@ class _Translator:
         return Load(self.buffer(tensor), _without_units(indices, tensor.shape), guard)
 
 
-def _without_units(items: Sequence[Expr], shape: Sequence[Expr]) -> tuple[Expr, ...]:
+def _without_units(items: Sequence[Node], shape: Sequence[Expr]) -> tuple[Node, ...]:
     return tuple(item for item, extent in zip(items, shape, strict=True) if extent is not index.ONE)

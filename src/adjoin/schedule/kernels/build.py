@@ -72,11 +72,12 @@ def _register_tile(part: RegisterTiles, around: Path, edges: Path) -> list[Node]
     is_direct = not block.over and block.targets[0].slot is None and not any(loop.limits for loop in edges)
     result = logic.select(block.guard, (sums if is_direct else done)(*axes), zero)
     result = result if block.over else build.cast(result, block.targets[0].dtype)
-    store = replace(block, values=(result,), guard=TRUE, reducer=block.reducer if block.over else None)
+    needed = logic.both(*(one for one in tree.gates(block.exists) if one.free.isdisjoint(axes)))
+    store = replace(block, values=(result,), guard=needed, exists=needed, reducer=block.reducer if block.over else None)
     return [
-        *tree.nested(whole, [Block((sums,), axes, (zero,))]),
-        *tree.nested([*summing, *whole], [Block((sums,), axes, (term,), reducer=block.reducer)]),
-        *tree.nested(whole, [store if is_direct else Block((done,), axes, (sums(*axes),))]),
+        *tree.nested(whole, [Block((sums,), axes, (zero,), needed)]),
+        *tree.nested([*summing, *whole], [Block((sums,), axes, (term,), needed, block.reducer)]),
+        *tree.nested(whole, [store if is_direct else Block((done,), axes, (sums(*axes),), needed)]),
         *(() if is_direct else tree.nested(edges, [store])),
     ]
 

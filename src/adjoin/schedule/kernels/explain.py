@@ -54,7 +54,7 @@ def _lines(kernel: Part, plan: Plan, printer: Printer) -> Iterator[str]:
         Note.CHUNKS in kernel.notes
     ):
         yield f"tiles: {', '.join(cuts)}"
-    for path in (path for path in kernel.walk() if path[-1].blocks):
+    for path in (path for path in kernel.walk() if any(block.targets for block in path[-1].blocks)):
         blocks = path[-1].blocks
         yield f"{_form(path, printer)}: stores {_counted(target.name for block in blocks for target in block.targets)}"
         if fused := [name for block in blocks for name in block.stages[:-1]]:
@@ -62,7 +62,10 @@ def _lines(kernel: Part, plan: Plan, printer: Printer) -> Iterator[str]:
     histories = dict.fromkeys(
         t for path in kernel.walk() for b in path[-1].blocks for t in b.targets if t in plan.rings
     )
-    if kept := [(ring, ring.shape[ring.ring or 0]) for ring in map(plan.rings.__getitem__, histories)]:
+    pairs = ((plan.rings[history], history) for history in histories)
+    if kept := [
+        (ring, ring.shape[at]) for ring, old in pairs for at in ring.rings if ring.shape[at] is not old.shape[at]
+    ]:
         yield f"rings: {_sized(kept, printer, ' steps')}"
     if notes := notes_of(kernel, plan):
         yield f"rules: {', '.join(note.value for note in notes)}"

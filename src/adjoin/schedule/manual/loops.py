@@ -68,7 +68,7 @@ class HandSchedule:
         made, [block] = self.directives[stage], nest.blocks
         own: dict[Var, Var] = {}
         for written, axis in zip(update.axes, nest.axes, strict=True):
-            if axis is nest.time:
+            if axis in nest.times:
                 # The scan's loop runs the steps. This one only marks a place for other stages.
                 own[written] = Var(written.name, index.ONE)
                 continue
@@ -94,7 +94,7 @@ class HandSchedule:
 
 def _placed(nest: Nest, splits: Splits, order: Sequence[Var], reducing: set[Var]) -> Block:
     [block] = nest.blocks
-    block = block.substituted({axis: splits.values[axis] for axis in nest.axes if axis is not nest.time})
+    block = block.substituted({axis: splits.values[axis] for axis in nest.axes if axis not in nest.times})
     block = replace(block, over=frozenset(reducing if block.over else ()), by_hand=True)
     if conditions := splits.conditions(order):
         exists = logic.both(*(condition for condition in conditions if condition.free.isdisjoint(reducing)))

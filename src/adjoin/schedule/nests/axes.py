@@ -42,8 +42,8 @@ def unify_axes(nests: Sequence[Nest], segment: Segment) -> list[Nest]:
         return classes.setdefault(key, _Class([key], set()))
 
     for nest in nests:
-        if nest.time:
-            join(place(nest.time), classes[nest, nest.time])
+        for time in nest.times:
+            join(place(time), classes[nest, time])
     written = {buffer for nest in nests for buffer in nest.written}
     accesses = [(nest, access) for nest in nests for access in nest.accesses]
     # An axis shared with a producer matters more than one shared with a sibling, so it has first claim.
@@ -52,7 +52,7 @@ def unify_axes(nests: Sequence[Nest], segment: Segment) -> list[Nest]:
             if isinstance(position, Var) and position.extent is extent:
                 join(place((access.buffer, at)), classes[nest, position])
     # A read of another step of a scan is along its time axis too.
-    for nest, access in accesses if any(nest.time for nest in nests) else ():
+    for nest, access in accesses if any(nest.times for nest in nests) else ():
         for at, position in enumerate(access.indices):
             for axis in (axis for axis in nest.axes if axis.size is access.buffer.shape[at]):
                 if step_shift(position, axis):
@@ -62,7 +62,7 @@ def unify_axes(nests: Sequence[Nest], segment: Segment) -> list[Nest]:
     for nest in nests:
         axes = {axis: variables.setdefault(classes[nest, axis], Var(axis.name, axis.size)) for axis in nest.axes}
         blocks = tuple(block.substituted(axes) for block in nest.blocks)
-        renamed.append(Nest(tuple(axes.values()), blocks, nest.time and axes[nest.time]))
+        renamed.append(Nest(tuple(axes.values()), blocks, tuple(axes[time] for time in nest.times)))
     return renamed
 
 
@@ -97,7 +97,7 @@ def merge_axes(nests: Sequence[Nest], segment: Segment) -> list[Nest]:
         axes = tuple(a for axis in nest.axes if isinstance(a := values.get(axis, axis), Var))
         notes = [Note.MERGE_AXES] if len(axes) < len(nest.axes) else []
         blocks = tuple(block.substituted(values).relocated(move).noting(*notes) for block in nest.blocks)
-        result.append(Nest(axes, blocks, nest.time))
+        result.append(Nest(axes, blocks, nest.times))
     return result
 
 
@@ -111,7 +111,7 @@ def _neighbours(nests: Sequence[Nest], live_out: Container[Buffer]) -> dict[Var,
     after: dict[Expr, set[Expr | None]] = defaultdict(set)
     before: dict[Expr, set[Expr | None]] = defaultdict(set)
     roles: dict[Var, list[tuple[Nest, bool]]] = defaultdict(list)
-    apart: set[Expr] = {nest.time for nest in nests if nest.time}
+    apart: set[Expr] = {time for nest in nests for time in nest.times}
     for nest in nests:
         for block in nest.blocks:
             for axis in nest.axes:

@@ -50,7 +50,7 @@ def fuse_loops(nests: Sequence[Nest], segment: Segment) -> list[Nest]:
             _is_one_body(whole)
             and sum(nest.cost for nest in both) <= TUNING.most_fused_cost
             and vector_axis(first[0]) == vector_axis(second[0])
-            and (bool(whole.time) or _keeps_threads_busy(Group([whole], machine), [Group([n], machine) for n in both]))
+            and (bool(whole.times) or _keeps_threads_busy(Group([whole], machine), [Group([n], machine) for n in both]))
         )
 
     joined = map_members(lambda members: [_forwarded(group) for group in cluster_nests(members, allows)], nests)
@@ -65,11 +65,11 @@ def fuse_loops(nests: Sequence[Nest], segment: Segment) -> list[Nest]:
 
 def _is_one_body(nest: Nest) -> bool:
     """Whether each block reads what the others write only at its own point, or at an earlier step."""
-    if any(block.is_ordered for block in nest.blocks):
+    if any(block.is_ordered or block.exists is not nest.blocks[0].exists for block in nest.blocks):
         return False
 
     def is_earlier_step(read: Access, block: Block) -> bool:
-        return any(b is nest.time and step_shift(a, b) for a, b in zip(read.indices, block.indices, strict=True))
+        return any(b in nest.times and step_shift(a, b) for a, b in zip(read.indices, block.indices, strict=True))
 
     for block in nest.blocks:
         reads = (access for access in nest.accesses if access.buffer in block.targets and not access.is_write)

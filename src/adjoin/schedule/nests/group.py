@@ -15,9 +15,7 @@ from adjoin.schedule.nests.nest import Nest, StepLoop, TiledContraction, leaves
 
 
 class Group:
-    """`outer_time` is the time axis of a scan, if the group is one nest of a step that threads divide.
-
-    Unless it `may_copy`, tasks may not have partial results, which need a kernel of their own to be merged. If it
+    """Unless it `may_copy`, tasks may not have partial results, which need a kernel of their own to be merged. If it
     `is_transposed`, only its temporaries lie along its innermost axis, and the call's arrays lie across that.
     """
 
@@ -25,15 +23,16 @@ class Group:
         self,
         members: Sequence[Nest],
         machine: Machine,
-        outer_time: Var | None = None,
         may_copy: bool = True,
         is_transposed: bool = False,
     ) -> None:
         self.members, self.nests, self.machine = members, leaves(members), machine
-        self.outer_time, self.may_copy, self.is_transposed = outer_time, may_copy, is_transposed
+        self.may_copy, self.is_transposed = may_copy, is_transposed
         self.scans = [member for member in members if isinstance(member, StepLoop)]
         self.contractions = [nest for nest in self.nests if isinstance(nest, TiledContraction)]
-        self.main = max(self.nests, key=lambda nest: (nest.time is not None, nest.points, nest.cost))
+        self.main = max(self.nests, key=lambda nest: (bool(nest.times), nest.points, nest.cost))
+        # Whether it is one member of a step that threads divide.
+        self.is_in_step = any(len(member.times) > isinstance(member, StepLoop) for member in members)
         self.blocks = [block for nest in self.nests for block in nest.blocks]
 
     @cached_property
@@ -57,7 +56,7 @@ class Group:
     @cached_property
     def axes(self) -> list[Var]:
         """The axes that can be cut into tiles: along each, a nest reads the others' results only at its own index."""
-        times = {self.outer_time, *(scan.time for scan in self.scans)}
+        times = {time for nest in self.nests for time in nest.times}
         return [
             axis
             for axis in self.main.layout
@@ -68,7 +67,6 @@ class Group:
     @property
     def time(self) -> Var:
         """The time axis of its scans."""
-        assert self.scans[0].time is not None
         return self.scans[0].time
 
     @cached_property
@@ -76,7 +74,12 @@ class Group:
         """None if it has no scan, or if its members cannot run chunk by chunk of time."""
         if len({scan.time for scan in self.scans}) != 1 or not self._is_everywhere(self.time):
             return None
-        found = [dependence(one, self.time, accesses) for accesses in self._passed.values() for one in accesses]
+        found = []
+        for accesses in self._passed.values():
+            # The loops around it have finished their earlier steps.
+            present = [one for one in accesses if not is_carried(one, self.scans[0].times[:-1], accesses)]
+            if present == accesses or not all(one.is_write for one in present):
+                found += [dependence(one, self.time, accesses) for one in present]
         return dependences.timing(found)
 
     @property
@@ -112,8 +115,13 @@ def time_axis(accesses: Sequence[Access], time: Var) -> int | None:
 def dependence(read: Access, time: Var, accesses: Sequence[Access]) -> Dependence:
     """That of `read` on the writes among `accesses`, which are all to its buffer."""
     at = time_axis(accesses, time)
-    shift = None if at is None else dependences.step_shift(read.indices[at], time)
+    shift = None if at is None else dependences.shift_of(read.indices[at], time, read.guard)
     return Dependence(read.buffer, shift, period=dependences.period_of(time, shift, read.guard))
+
+
+def is_carried(read: Access, times: Sequence[Var], accesses: Sequence[Access]) -> bool:
+    """Whether it reads an earlier step of a loop over any of `times`."""
+    return any(dependence(read, time, accesses).shift for time in times)
 
 
 def _is_aligned(axis: Var, accesses: Sequence[tuple[Expr, ...]]) -> bool:

@@ -9,11 +9,12 @@ nest i: 64, j: 64, k: 64                    nest k: 64, j: 64
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
-from adjoin.ir import build, graph
+from adjoin.ir import build, graph, logic
 from adjoin.ir.dtypes import DType
-from adjoin.ir.expr import Expr, Load, Var, loads
+from adjoin.ir.expr import TRUE, Expr, Load, Var, loads
 from adjoin.loops.notes import Note
 from adjoin.loops.tree import Block, Buffer
 from adjoin.schedule.nests.nest import Nest
@@ -30,19 +31,36 @@ class Packer:
     """Rewrites a list of nests: it holds those so far, and puts each packing before the nest that asked for it."""
 
     def __init__(self, nests: Iterable[Nest] = ()) -> None:
-        self.times = {nest.time for nest in nests}
+        self.times = {time for nest in nests for time in nest.times}
         self.nests: list[Nest] = []
         self._known: dict[object, Load] = {}
 
-    def pack(self, key: object, value: Expr, axes: Sequence[Var], time: Var | None, at: Sequence[Expr] = ()) -> Load:
-        """A read of `value`, stored over `axes`, at those axes or else `at`. Readers with one `key` get one copy."""
+    def pack(
+        self, key: object, value: Expr, axes: Sequence[Var], reader: Nest | None = None, at: Sequence[Expr] = ()
+    ) -> Load:
+        """A read of `value`, stored over `axes`, at those axes or else `at`. Readers with one `key` get one copy.
+
+        The copy is made in the steps of its `reader`, and only where that runs.
+        """
+        needed = _within(reader.blocks[0].exists, axes) if reader else TRUE
         # A copy that changes with time would need its whole history to serve two readers.
-        if key not in self._known or not self.times.isdisjoint(axes):
+        if (key, needed) not in self._known or not self.times.isdisjoint(axes):
             name = next((read.source.name for read in loads([value])), "operand")
             buffer = Buffer(f"{name}.packed", graph.extents(axes), value.dtype)
-            self.nests.append(pack_into(buffer(*axes), value, tuple(axes), time if time in axes else None))
-            self._known[key] = buffer(*(at or axes))
-        return self._known[key]
+            times = tuple(time for time in reader.times if time in axes) if reader else ()
+            self.nests.append(only_where(needed, pack_into(buffer(*axes), value, tuple(axes), times)))
+            self._known[key, needed] = buffer(*(at or axes))
+        return self._known[key, needed]
+
+
+def _within(condition: Expr, axes: Container[Var]) -> Expr:
+    """The parts of a condition that have no other axes."""
+    parts = logic.conjuncts(condition)
+    return logic.both(*(part for part in parts if all(var in axes or not var.extent for var in part.free)))
+
+
+def only_where(needed: Expr, nest: Nest) -> Nest:
+    return replace(nest, blocks=tuple(replace(block, guard=needed, exists=needed) for block in nest.blocks))
 
 
 def transpose(buffer: Buffer, order: Sequence[int], name: str = "", dtype: DType | None = None) -> Buffer:
@@ -54,13 +72,13 @@ def permute(items: Sequence[Item], order: Sequence[int]) -> tuple[Item, ...]:
     return tuple(items[at] for at in order)
 
 
-def pack_into(place: Load, value: Expr, axes: tuple[Var, ...], time: Var | None = None) -> Nest:
+def pack_into(place: Load, value: Expr, axes: tuple[Var, ...], times: tuple[Var, ...] = ()) -> Nest:
     """The nest that fills a copy before it is read."""
     block = Block((place.source,), place.indices, (value,), notes=frozenset([Note.PACK]))  # type: ignore[arg-type]
-    return Nest(axes, (block,), time, is_packing=True)
+    return Nest(axes, (block,), times, is_packing=True)
 
 
-def unpack_into(place: Load, value: Expr, axes: tuple[Var, ...], time: Var | None = None) -> Nest:
+def unpack_into(place: Load, value: Expr, axes: tuple[Var, ...], times: tuple[Var, ...] = ()) -> Nest:
     """The nest that moves a result from the copy in which it was computed to its own `place`."""
     block = Block((place.source,), place.indices, (build.cast(value, place.dtype),), stages=(place.source.name,))  # type: ignore[arg-type]
-    return Nest(axes, (block,), time)
+    return Nest(axes, (block,), times)

@@ -26,7 +26,7 @@ _FAR = 1 << 20  # the stride that stands for an unknown one
 class Nest:
     axes: tuple[Var, ...]
     blocks: tuple[Block, ...]
-    time: Var | None = None  # the axis along which it is part of a scan's step
+    times: tuple[Var, ...] = ()  # the axes along which it is part of the steps of scans, outermost first
     is_packing: bool = False  # whether it only fills a copy that another nest reads
 
     @cached_property
@@ -90,7 +90,7 @@ class Nest:
     @cached_property
     def _rereading(self) -> set[Var]:
         """If one array is far larger than the rest, the axes that it lacks. They go inside, so it is fetched once."""
-        if not self.blocks[0].over or self.time or isinstance(self, Contraction | Compound):
+        if not self.blocks[0].over or self.times or isinstance(self, Contraction | Compound):
             return set()
         *others, largest = sorted(self.accesses, key=self.bytes_touched)
         is_dominant = self.bytes_touched(largest) > TUNING.dwarfing * sum(map(self.bytes_touched, others))
@@ -143,6 +143,11 @@ class StepLoop(Compound):
 
     backward: bool
 
+    @property
+    def time(self) -> Var:
+        """Its own. The other `times` are those of the loops around it."""
+        return self.times[-1]
+
 
 class ChunkLoop(Compound):
     """Step loops, and the nests before and after them. The members run in order, once for each chunk of time."""
@@ -182,6 +187,11 @@ def joined(kind: type[Joined], members: Sequence[Nest], **fields: Any) -> Joined
     return kind(axes, tuple(block for member in members for block in member.blocks), members=tuple(members), **fields)
 
 
+def with_members(compound: Joined, members: Sequence[Nest]) -> Joined:
+    whole = joined(Compound, members)
+    return replace(compound, axes=whole.axes, blocks=whole.blocks, members=whole.members)
+
+
 def reading(value: Expr, axes: tuple[Var, ...]) -> Nest:
     """A nest that only reads `value`, to ask for the strides and the layout of that alone."""
     return Nest(axes, (Block((), (), (value,)),))
@@ -195,10 +205,7 @@ def map_members(change: Callable[[Sequence[Nest]], Sequence[Nest]], nests: Seque
     """Apply `change` to the members of each compound, and then to the list itself."""
 
     def changed(nest: Nest) -> Nest:
-        if not isinstance(nest, Compound):
-            return nest
-        whole = joined(Compound, map_members(change, nest.members))
-        return replace(nest, axes=whole.axes, blocks=whole.blocks, members=whole.members)
+        return with_members(nest, map_members(change, nest.members)) if isinstance(nest, Compound) else nest
 
     return list(change([changed(nest) for nest in nests]))
 

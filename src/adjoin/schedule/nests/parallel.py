@@ -83,7 +83,7 @@ def parallel_axes(group: Group) -> list[Var]:
 def owned_axis(group: Group) -> int | None:
     """For a scatter of rows that nothing else divides well: the axis of its result that threads can own."""
     first = group.blocks[0]
-    if group.scans or group.outer_time:
+    if group.scans or group.is_in_step:
         return None
     if not all(block.is_scatter and block.targets == first.targets for block in group.blocks) or not first.indices:
         return None

@@ -31,16 +31,16 @@ from adjoin.tuning import TUNING
 
 def regroup_axes(nests: Sequence[Nest], segment: Segment) -> list[Nest]:
     histories = {
-        access.buffer: access.indices.index(nest.time)
+        access.buffer: [at for at, position in enumerate(access.indices) if position in nest.times]
         for nest in nests
         for access in nest.accesses
-        if access.is_write and nest.time in access.indices
+        if access.is_write and nest.times
     }
 
-    def times(nest: Nest) -> set[Var | None]:
+    def times(nest: Nest) -> set[Var]:
         """The axes that follow the steps of a scan, which a time loop may want whole."""
-        steps = [access.indices[histories[access.buffer]] for access in nest.accesses if access.buffer in histories]
-        return {nest.time, *(axis for axis in nest.axes for step in steps if step_shift(step, axis) is not None)}
+        steps = [access.indices[at] for access in nest.accesses for at in histories.get(access.buffer, ())]
+        return {*nest.times, *(axis for axis in nest.axes for step in steps if step_shift(step, axis) is not None)}
 
     parts = [(_side_by_side(p, times(n)), was_split) for n in nests for p, was_split in _split_divided(n, times(n))]
     return _unflattened([part for part, _ in parts], [part for part, was_split in parts if was_split], segment.live_out)
@@ -77,7 +77,7 @@ def _unflattened(nests: Sequence[Nest], split: Sequence[Nest], live_out: Contain
     return [replace(n, blocks=tuple(b.relocated(move) for b in n.blocks)) if shapes else n for n in nests]
 
 
-def _side_by_side(nest: Nest, times: Container[Var | None]) -> Nest:
+def _side_by_side(nest: Nest, times: Container[Var]) -> Nest:
     """The equal pieces of a concatenation as the blocks of one nest."""
     [block] = nest.blocks
     for axis in nest.axes if block.reducer is None else ():
@@ -100,7 +100,7 @@ def _side_by_side(nest: Nest, times: Container[Var | None]) -> Nest:
     return nest
 
 
-def _split_divided(nest: Nest, times: Container[Var | None], was_split: bool = False) -> Iterator[tuple[Nest, bool]]:
+def _split_divided(nest: Nest, times: Container[Var], was_split: bool = False) -> Iterator[tuple[Nest, bool]]:
     """An axis `i` that is read as `i // n` and `i % n` becomes those two axes. Each nest says whether one did."""
     [block] = nest.blocks
     for axis, divisor in _divisions(nest, times):
@@ -127,7 +127,7 @@ def _split_divided(nest: Nest, times: Container[Var | None], was_split: bool = F
                 )
                 padded = Buffer(f"{target.name}.padded", tuple(shape), target.dtype)
                 kept = tuple(other for other in nest.axes if other not in block.over)
-                crop = layout.unpack_into(target(*block.indices), padded(*block.indices), kept, nest.time)
+                crop = layout.unpack_into(target(*block.indices), padded(*block.indices), kept, nest.times)
                 new, cropping = replace(new, targets=(padded,)), [(crop, False)]
             else:
                 continue
@@ -137,7 +137,7 @@ def _split_divided(nest: Nest, times: Container[Var | None], was_split: bool = F
     yield nest, was_split
 
 
-def _divisions(nest: Nest, times: Container[Var | None]) -> Iterator[tuple[Var, Expr]]:
+def _divisions(nest: Nest, times: Container[Var]) -> Iterator[tuple[Var, Expr]]:
     [block] = nest.blocks
     for node in postorder(block.values) if not block.is_ordered and not block.is_scatter else ():
         if isinstance(node, Op) and node.name == "quotient" and not node.reads:

@@ -35,7 +35,7 @@ def _lines(printer: Printer, nests: Iterable[Nest], indent: str) -> Iterator[str
 
 
 def _header(printer: Printer, nest: Nest) -> str:
-    if isinstance(nest, StepLoop) and nest.time:
+    if isinstance(nest, StepLoop):
         return f"{'backward' if nest.backward else 'forward'} steps {printer.name(nest.time)}"
     if isinstance(nest, Compound):
         return "chunks of time"

@@ -34,7 +34,7 @@ def cycles(nest: Nest, machine: Machine) -> float:
 @remembered
 def _costs(nest: Nest, machine: Machine) -> dict[Var, float]:
     """The cost of each axis that may run in the lanes."""
-    ordered = {nest.time, *(axis for block in nest.blocks if block.is_ordered for axis in block.over)}
+    ordered = {*nest.times, *(axis for block in nest.blocks if block.is_ordered for axis in block.over)}
     axes = [axis for axis in reversed(nest.layout) if axis not in ordered]
     return {axis: _cost(nest, axis, _native(nest, axis, machine)) for axis in axes}
 
@@ -85,7 +85,7 @@ def _transposed_axis(nest: Nest, axis: Var, lanes: int) -> Var | None:
         if not access.is_write and step is not None and abs(step) > LONGEST_SHUFFLED_STRIDE:
             for other, stride in strides.items():
                 is_long = 2 * estimate.size(other.size) >= lanes
-                if stride == 1 and is_long and other is not nest.time and other not in access.guard.free:
+                if stride == 1 and is_long and other not in nest.times and other not in access.guard.free:
                     return other
     return None
 

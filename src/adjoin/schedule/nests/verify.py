@@ -12,12 +12,14 @@ from adjoin.schedule.nests.nest import Compound, Nest, StepLoop, leaves
 def verify_nests(nests: Sequence[Nest]) -> None:
     for nest in nests:
         assert len(set(nest.axes)) == len(nest.axes), "a nest has one axis twice"
-        assert nest.time is None or nest.time in nest.axes, "a nest's time is not among its axes"
+        assert set(nest.times) <= set(nest.axes), "a nest's time is not among its axes"
         if isinstance(nest, Compound):
             assert nest.blocks == tuple(b for member in nest.members for b in member.blocks), "a compound is stale"
             verify_nests(nest.members)
         if isinstance(nest, StepLoop):
-            assert all(member.time is nest.time for member in nest.members), "a nest in a step has another time"
+            assert all(one.times[: len(nest.times)] == nest.times for one in nest.members), (
+                "a nest in a step has another time"
+            )
     for nest in leaves(nests):
         for block in nest.blocks:
             verify_block(block, nest.axes)
@@ -25,7 +27,7 @@ def verify_nests(nests: Sequence[Nest]) -> None:
     unwritten = {buffer for nest in nests for buffer in nest.written}
     for nest in nests:
         unwritten -= nest.written
-        early = [buffer.name for buffer in nest.read & unwritten if buffer.ring is None and not nest.time]
+        early = [buffer.name for buffer in nest.read & unwritten if not buffer.rings and not nest.times]
         assert not early, f"{early[0]!r} is read before it is written"
 
 

@@ -8,51 +8,81 @@ A gradient reads every step, so then the history stays whole.
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from adjoin.ir import index
 from adjoin.ir.expr import Expr
+from adjoin.ir.graph import FOREVER
 from adjoin.loops.tree import Access, Block, Buffer
-from adjoin.schedule.nests.group import Group, time_axis
-from adjoin.schedule.nests.nest import Segment, StepLoop
+from adjoin.schedule.nests.group import Group, dependence, is_carried, time_axis
+from adjoin.schedule.nests.nest import Nest, Segment, StepLoop
 from adjoin.tuning import TUNING
 
 Rings = dict[Buffer, Buffer]  # the ring that replaces each history
+Uses = Mapping[Buffer, Sequence[tuple[Nest, Access]]]
 
 
 def fold_histories(chunks: Mapping[Group, int], segment: Segment) -> Rings:
     """`chunks` has every group of the segment, with the steps in one of its chunks."""
-    uses: dict[Buffer, list[tuple[Group, Access]]] = defaultdict(list)
+    uses: dict[Buffer, list[tuple[Nest, Access]]] = defaultdict(list)
     scans = [group for group in chunks if group.scans]
-    for group in chunks if scans else ():
-        for access in (access for nest in group.nests for access in nest.accesses):
-            uses[access.buffer].append((group, access))
-    return dict(pair for group in scans for pair in _rings(group, chunks[group], uses, segment.live_out))
+    for nest in (nest for group in chunks for nest in group.nests) if scans else ():
+        for access in nest.accesses:
+            uses[access.buffer].append((nest, access))
+    rings: Rings = {}
+    for group in scans:
+        _fold(group, chunks[group], uses, segment, rings)
+        for inner in _inner_loops(group.scans):
+            _fold(Group([inner], group.machine), 1, uses, segment, rings)
+    return rings
 
 
-def _rings(
-    group: Group, chunk: int, uses: Mapping[Buffer, Sequence[tuple[Group, Access]]], live_out: Container[Buffer]
-) -> Iterator[tuple[Buffer, Buffer]]:
+def _inner_loops(loops: Iterable[StepLoop]) -> Iterator[StepLoop]:
+    for inner in (member for loop in loops for member in loop.members if isinstance(member, StepLoop)):
+        yield inner
+        yield from _inner_loops([inner])
+
+
+def _fold(group: Group, chunk: int, uses: Uses, segment: Segment, rings: Rings) -> None:
+    """Along the group's own time. The loops around it have been folded already."""
     assert group.timing is not None
-    time, lags = group.time, group.timing.lags
+    time, lags, own = group.time, group.timing.lags, set(group.nests)
     last = index.ZERO if group.is_backward else index.sub(time.size, 1)
     # The outputs of one block share its indices, so they must fold alike.
     for targets in dict.fromkeys(block.targets for block in group.blocks):
-        at = time_axis([access for user, access in uses[targets[0]] if user is group], time)
-        outside = [access for target in targets for user, access in uses[target] if user is not group]
+        inside = [access for user, access in uses[targets[0]] if user in own]
+        at, outer = time_axis(inside, time), group.scans[0].times[:-1]
+        outside = [a for t in targets for user, a in uses[t] if user not in own or is_carried(a, outer, inside)]
         lag = max(lags.get(target, 0) for target in targets)
-        if at is None or not (lag or outside) or any(t.slot is not None or t in live_out for t in targets):
-            continue
+        is_lasting = any(target.slot is not None or target in segment.live_out for target in targets)
         # Another kernel may read the last step, which is the scan's result.
-        if all(not access.is_write and access.indices[at] is last for access in outside):
+        is_needed = at is None or is_lasting or lag == math.inf
+        is_needed = is_needed or any(one.is_write or one.indices[at or 0] is not last for one in outside)
+        assert not (is_needed and time.size is FOREVER), "a while loop has a history"
+        if at is not None and not is_needed and (lag or outside or time.size is FOREVER):
             users = [member for member in group.members if not (member.read | member.written).isdisjoint(targets)]
             is_in_step = len(users) == 1 and isinstance(users[0], StepLoop) and users[0].backward == group.is_backward
-            size = index.of(_rounded(lag + (1 if is_in_step else chunk)))
+            size = index.of(_rounded(int(lag) + (1 if is_in_step else chunk)))
             size = time.size if index.proves_le(time.size, size) else size
             for target in targets:
-                yield target, replace(target, shape=(*target.shape[:at], size, *target.shape[at + 1 :]), ring=at)
+                ring = rings.get(target, target)
+                shape = (*ring.shape[:at], size, *ring.shape[at + 1 :])
+                rings[target] = replace(ring, shape=shape, rings=tuple(sorted({*ring.rings, at})))
+        if group.is_in_step:
+            _localise(group, targets, uses, rings)
+
+
+def _localise(group: Group, targets: Sequence[Buffer], uses: Uses, rings: Rings) -> None:
+    """If no loop around the group carries these, each of its steps can have them anew."""
+    outer = group.scans[0].times[:-1]
+    for target in targets:
+        accesses = [access for _, access in uses[target]]
+        outlives = any(dependence(one, time, accesses).shift != 0 for one in accesses for time in outer)
+        if (ring := rings.get(target, target)).rings and not outlives:
+            rings[target] = replace(ring, clock=group.time)
 
 
 def _rounded(size: int) -> int:
@@ -62,10 +92,12 @@ def _rounded(size: int) -> int:
 
 
 def in_rings(rings: Mapping[Buffer, Buffer], block: Block) -> Block:
+    def place(position: Expr, whole: Expr, size: Expr) -> Expr:
+        # A while loop may end at any step, but by then all its rows are the same.
+        return position if size is whole else index.ZERO if FOREVER in position.free else index.mod(position, size)
+
     def move(buffer: Buffer, indices: tuple[Expr, ...]) -> tuple[Buffer, tuple[Expr, ...]]:
-        ring = rings.get(buffer)
-        if ring is None or (at := ring.ring) is None or ring.shape == buffer.shape:
-            return ring or buffer, indices
-        return ring, (*indices[:at], index.mod(indices[at], ring.shape[at]), *indices[at + 1 :])
+        ring = rings.get(buffer, buffer)
+        return ring, tuple(map(place, indices, buffer.shape, ring.shape))
 
     return block.relocated(move) if any(access.buffer in rings for access in block.accesses) else block

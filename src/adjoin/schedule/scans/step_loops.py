@@ -17,35 +17,44 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TypeGuard
 
 from adjoin.ir import estimate, index, walks
-from adjoin.ir.dependences import Dependence, step_order, timing
+from adjoin.ir.dependences import Dependence, timing
 from adjoin.ir.expr import Expr, Load, Var
+from adjoin.ir.graph import FOREVER
 from adjoin.ir.rewrite import replace_loads
 from adjoin.loops.notes import Note
 from adjoin.loops.tree import Access, Buffer
 from adjoin.schedule.nests import layout
 from adjoin.schedule.nests.cluster import cluster_nests
-from adjoin.schedule.nests.group import Group, dependence
-from adjoin.schedule.nests.nest import ChunkLoop, Contraction, Nest, Segment, StepLoop, joined
+from adjoin.schedule.nests.group import Group, dependence, is_carried
+from adjoin.schedule.nests.nest import ChunkLoop, Contraction, Nest, Segment, StepLoop, joined, leaves, with_members
 from adjoin.schedule.nests.parallel import is_well_divided
 from adjoin.tuning import TUNING
 
+Times = tuple[Var, ...]
+
 
 def find_step_loops(nests: Sequence[Nest], segment: Segment | None = None) -> list[Nest]:
-    if not any(nest.time for nest in nests):
-        return list(nests)
-    return [_as_step_loop(part) or replace(part[0], time=None) for part in _components(nests)]
+    return _in_loops(nests, ()) if any(nest.times for nest in nests) else list(nests)
 
 
 def transpose_step_reads(units: Sequence[Nest], segment: Segment) -> list[Nest]:
     return [part for unit in units for part in (_with_packed_reads(unit) if isinstance(unit, StepLoop) else [unit])]
 
 
-def fuse_consumers(units: list[Nest], segment: Segment, sums_over_time: bool = True) -> list[Nest]:
+def fuse_consumers(units: Sequence[Nest], segment: Segment, sums_over_time: bool = True) -> list[Nest]:
     for loop in [unit for unit in units if isinstance(unit, StepLoop)]:
         units = _with_consumers(loop, units, sums_over_time)
-    return units
+    return [
+        with_members(unit, fuse_consumers(unit.members, segment, sums_over_time)) if _is_nested(unit) else unit
+        for unit in units
+    ]
+
+
+def _is_nested(unit: Nest) -> TypeGuard[StepLoop]:
+    return isinstance(unit, StepLoop) and _has_steps(unit.members)
 
 
 def gather_chunks(units: list[Nest], segment: Segment) -> list[Nest]:
@@ -72,65 +81,78 @@ def _feeds(first: Sequence[Nest], second: Sequence[Nest]) -> bool:
     return any(not a.written.isdisjoint(b.read | b.written) for a in first for b in second)
 
 
-def _components(nests: Sequence[Nest]) -> list[list[Nest]]:
+def _in_loops(nests: Sequence[Nest], outer: Times) -> list[Nest]:
+    """The members of one step of the loops over `outer`, in order."""
+    return [unit for part in _components(nests, outer) for unit in _as_loop(part, outer)]
+
+
+def _as_loop(part: Sequence[Nest], outer: Times) -> list[Nest]:
+    if part[0].times == outer:
+        assert len(part) == 1
+        return list(part)
+    times = part[0].times[: len(outer) + 1]
+    found = [
+        _dependence(read, writer, times[-1])
+        for nest in part
+        for read in nest.accesses
+        for writer in part
+        if not read.is_write and read.buffer in writer.written and not is_carried(read, outer, _to(read.buffer, writer))
+    ]
+    if not any(one.shift for one in found):
+        return _as_loop([replace(nest, times=(*outer, *nest.times[len(times) :])) for nest in part], outer)
+    order = timing([one for one in found if one.shift])
+    assert order is not None
+    return [joined(StepLoop, _in_loops(part, times), times=times, backward=order.backward)]
+
+
+def _components(nests: Sequence[Nest], outer: Times) -> list[list[Nest]]:
     writers: dict[Buffer, list[Nest]] = defaultdict(list)
     for nest in nests:
         for buffer in nest.written:
             writers[buffer].append(nest)
-
-    def producers(nest: Nest) -> list[Nest]:
+    needs: dict[Nest, list[Nest]] = defaultdict(list)
+    for nest, access, other in ((n, a, other) for n in nests for a in n.accesses for other in writers[a.buffer]):
         # The updates of a scatter wait only for the nest that clears it, which is the one with no reducer.
-        return [
-            other
-            for access in nest.accesses
-            for other in writers[access.buffer]
-            if not access.is_write or not any(b.is_scatter for b in other.blocks if access.buffer in b.targets)
-        ]
-
+        is_peer = access.is_write and any(b.is_scatter for b in other.blocks if access.buffer in b.targets)
+        if not is_peer and not is_carried(access, outer, _to(access.buffer, other)):
+            needs[nest].append(other)
+            # No history can pass between the nests of a while loop.
+            if any(time.size is FOREVER and time in access.offset.free for time in other.times[len(outer) :]):
+                needs[other].append(nest)
     position = {nest: at for at, nest in enumerate(nests)}
-    return [sorted(part, key=position.__getitem__) for part in walks.components(nests, producers)]
+    return [sorted(part, key=position.__getitem__) for part in walks.components(nests, needs.__getitem__)]
 
 
-def _dependence(read: Access, reader: Nest, writer: Nest, time: Var) -> Dependence:
-    found = dependence(read, time, [access for access in writer.accesses if access.buffer is read.buffer])
+def _to(buffer: Buffer, nest: Nest) -> list[Access]:
+    return [access for access in nest.accesses if access.buffer is buffer]
+
+
+def _dependence(read: Access, writer: Nest, time: Var) -> Dependence:
     # The steps of one loop run in one order, even where a checkpoint would let its periods run in any.
-    return replace(found, reader=reader, writer=writer, period=None)
-
-
-def _as_step_loop(part: Sequence[Nest]) -> StepLoop | None:
-    found = [
-        _dependence(read, nest, writer, nest.time)
-        for nest in part
-        for read in nest.accesses
-        for writer in part
-        if nest.time and not read.is_write and read.buffer in writer.written
-    ]
-    if not any(one.shift for one in found):
-        assert len(part) == 1
-        return None
-    order, times = step_order(part, found), timing([one for one in found if one.shift])
-    assert order is not None and times is not None
-    return joined(StepLoop, order, time=part[0].time, backward=times.backward)
+    return replace(dependence(read, time, _to(read.buffer, writer)), period=None)
 
 
 def _with_packed_reads(loop: StepLoop) -> list[Nest]:
-    time, packer = loop.time, layout.Packer()
-    assert time is not None
+    packer = layout.Packer()
 
     def repacked(nest: Nest) -> Nest:
+        if isinstance(nest, StepLoop):
+            return with_members(nest, list(map(repacked, nest.members)))
+        time = nest.times[-1]
         lanes = _across_time(nest, time)
 
         def packed(read: Load) -> Load | None:
             offset = index.offset(read)
             if lanes is None or read.source in loop.written or offset.reads or not _runs_along(offset, time, lanes):
                 return None
-            others = (axis for axis in nest.layout if axis in read.free and axis is not time)
-            return packer.pack(read, read, (time, *layout.arrange(others, [lanes])), None)
+            others = (axis for axis in nest.layout if axis in read.free and axis not in nest.times)
+            times = (axis for axis in nest.times if axis in read.free)
+            return packer.pack(read, read, (*times, *layout.arrange(others, [lanes])))
 
         return replace(nest, blocks=tuple(b.with_exprs(replace_loads(b.exprs, packed)) for b in nest.blocks))
 
-    members = [repacked(nest) for nest in loop.members]
-    return [*packer.nests, joined(StepLoop, members, time=time, backward=loop.backward)] if packer.nests else [loop]
+    changed = repacked(loop)
+    return [*packer.nests, changed] if packer.nests else [loop]
 
 
 def _across_time(nest: Nest, time: Var) -> Var | None:
@@ -138,7 +160,7 @@ def _across_time(nest: Nest, time: Var) -> Var | None:
     if isinstance(nest, Contraction):
         return None
     moves = next(moves for access, moves in nest.strides.items() if access.is_write)
-    axis = next((axis for axis, step in moves.items() if step == 1 and axis is not time), None)
+    axis = next((axis for axis, step in moves.items() if step == 1 and axis not in (time, *nest.times)), None)
     return axis if axis and min(estimate.size(axis.size), estimate.size(time.size)) >= TUNING.least_transposed else None
 
 
@@ -152,7 +174,6 @@ def _runs_along(offset: Expr, time: Var, lanes: Var) -> bool:
 
 def _with_consumers(loop: StepLoop, units: Sequence[Nest], sums_over_time: bool) -> list[Nest]:
     """A consumer over the same axes as a part of the step joins it, and takes its values from registers."""
-    assert loop.time is not None
     steps, later = list(loop.members), set[Buffer]()
     writers = {buffer: nest for nest in steps for buffer in nest.written}
     taken: set[Nest] = {loop}
@@ -164,21 +185,20 @@ def _with_consumers(loop: StepLoop, units: Sequence[Nest], sums_over_time: bool)
         is_free = is_free and (sums_over_time or not any(loop.time in block.over for block in nest.blocks))
         if is_free and _fits_the_step(nest, loop, writers):
             taken.add(nest)
-            steps.append(replace(nest, blocks=tuple(b.noting(Note.JOIN_STEP) for b in nest.blocks), time=loop.time))
+            steps.append(replace(nest, blocks=tuple(b.noting(Note.JOIN_STEP) for b in nest.blocks), times=loop.times))
             writers |= dict.fromkeys(nest.written, nest)
         else:
             later |= nest.written
-    grown = joined(StepLoop, steps, time=loop.time, backward=loop.backward)
+    grown = with_members(loop, steps)
     kept = [grown if unit is loop else unit for unit in units if unit is loop or unit not in taken]
-    return [unit for [unit] in _components(kept)]
+    return [unit for [unit] in _components(kept, loop.times[:-1])]
 
 
 def _fits_the_step(nest: Nest, loop: StepLoop, writers: dict[Buffer, Nest]) -> bool:
     time = loop.time
-    assert time is not None
     if isinstance(nest, Contraction | StepLoop) or any(block.is_ordered for block in nest.blocks):
         return False
-    if not any(set(nest.axes) == set(step.axes) for step in loop.members) or nest.layout[-1] is time:
+    if not any(set(nest.axes) == set(step.axes) for step in leaves([loop])) or nest.layout[-1] is time:
         return False
     if (lanes := _across_time(loop.members[-1], time)) and any(
         access.is_write and _runs_along(access.offset, time, lanes) for access in nest.accesses
@@ -187,7 +207,7 @@ def _fits_the_step(nest: Nest, loop: StepLoop, writers: dict[Buffer, Nest]) -> b
 
     def is_same_place(read: Access) -> bool:
         writer = writers[read.buffer]
-        shift = _dependence(read, nest, writer, time).shift
+        shift = _dependence(read, writer, time).shift
         places: list[tuple[Expr, ...]] = [a.indices for a in writer.accesses if a.is_write and a.buffer is read.buffer]
         is_aligned = all(a is b or b is time for place in places for a, b in zip(read.indices, place, strict=True))
         return is_aligned and shift is not None and (shift >= 0 if loop.backward else shift <= 0)

@@ -112,7 +112,7 @@ class Decisions:
     def _steps(self) -> dict[Stage, tuple[cycles.Cycle, frozenset[Var]]]:
         copies = self._copies(self.roots)
         originals = {copy.stage: tensor.stage for tensor, copy in copies.items() if isinstance(tensor, graph.Tensor)}
-        scans = map(cycles.analyse, filter(cycles.is_cyclic, graph.parts(copies.values())))
+        scans = cycles.scans(cycles.find(copies.values()))
         return {
             originals[copy]: (scan, frozenset(filter(None, (scan.time_of(copy, update) for update in copy.updates))))
             for scan in scans

@@ -1,0 +1,171 @@
+"""`while_loop`, `fori_loop` and `cond`, beside the same text on plain Python loops."""
+
+import os
+import signal
+import threading
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import adjoin
+import adjoin.numpy as anp
+from adjoin.errors import ArgumentError, BoundsError, DTypeError, GradientError, ScanError, ScheduleError, ShapeError
+from tests.support.emulator import TEST_GPU, emulated
+from tests.support.gradients import slope
+from tests.support.plain_loops import OURS, PLAIN
+from tests.support.plans import plan
+from tests.support.processes import run_alone
+
+pytestmark = pytest.mark.skipif(bool(TEST_GPU), reason="a while loop is refused on a GPU")
+
+
+def collatz(names, n):
+    def step(state):
+        n, count = state
+        return names.np.where(n % 2 == 0, n // 2, 3 * n + 1), count + 1
+
+    return names.while_loop(lambda state: state[0] != 1, step, (n, n * 0))[1]
+
+
+def root(names, a, most=None):
+    return names.while_loop(lambda x: abs(x * x - a).max() > 1e-13, lambda x: (x + a / x) / 2, a * 0 + 1, most)
+
+
+@pytest.mark.parametrize("count", [1, 37, 1001])
+def test_under_vmap_each_lane_stops_by_itself(count, run, symbolic, eager_threads):
+    starts = np.arange(count) % 200 + 1
+    got = run(adjoin.vmap(lambda n: collatz(OURS, n)), starts, dynamic=symbolic)
+    assert_array_equal(got, [collatz(PLAIN, n) for n in starts])
+
+
+@pytest.mark.parametrize("most", [0, 1, 3, 10**6])
+def test_a_bound_ends_the_loop_and_gives_it_gradients_of_any_order(most, rng):
+    a, head, along = rng.uniform(1, 9, 21), rng.standard_normal(21), rng.standard_normal(21)
+    first = adjoin.grad(lambda a: root(OURS, a, most) @ head)
+    assert_allclose(adjoin.jit(lambda a: root(OURS, a, most))(a), root(PLAIN, a, most), rtol=1e-14)
+    assert_allclose(
+        first(a) @ along, slope(lambda x: root(PLAIN, *x, most) @ head, [a], [along]), rtol=1e-8, atol=1e-11
+    )
+    second = adjoin.grad(lambda a: first(a) @ along)(a)
+    assert_allclose(second @ along, slope(lambda x: first(*x) @ along, [a], [along]), rtol=1e-7, atol=1e-11)
+
+
+def test_forward_mode_needs_no_bound_and_reverse_mode_says_that_it_does(run, rng):
+    a = rng.uniform(1, 9, 5)
+    assert_allclose(run(adjoin.jacfwd(lambda a: root(OURS, a)), a), np.diag(0.5 / np.sqrt(a)), rtol=1e-10)
+    with pytest.raises(GradientError, match="no bound on its steps.*max_steps"):
+        adjoin.grad(lambda a: root(OURS, a).sum())(a)
+    assert_allclose(run(adjoin.grad(lambda a: a @ root(OURS, adjoin.stop_gradient(a))), a), np.sqrt(a))
+
+
+def test_a_loop_keeps_no_history():
+    kernels, scratch = plan(lambda a: root(OURS, a), (1000,))
+    assert scratch <= 4 * 4096 and "fold histories" in kernels[0].rules | kernels[1].rules
+
+
+def test_a_step_that_is_not_taken_reads_nothing_and_one_that_is_taken_is_checked(run):
+    def total(x, n):
+        return adjoin.while_loop(lambda s: s[0] < n, lambda s: (s[0] + 1, s[1] + x[s[0]] + x[n - 1]), (0, 0.0))[1]
+
+    x = np.float64([1, 2, 4])
+    assert [run(total, x, np.array(n)) for n in (-7, 0, 3)] == [0, 0, 19]
+    with pytest.raises(BoundsError, match="outside 'x'"):
+        run(total, x, np.array(4))
+
+
+def test_a_bad_index_ends_a_loop_that_would_never_end(run):
+    search = lambda x: adjoin.while_loop(lambda i: x[i] != 7, lambda i: i + 1, 0)  # noqa: E731
+    assert run(search, np.array([5, 6, 7])) == 2
+    with pytest.raises(BoundsError, match="outside 'x'"):
+        run(search, np.array([5, 6, 8]))
+
+
+def test_a_branch_that_is_not_taken_neither_fails_nor_hangs_nor_spoils_the_gradient(run):
+    def risky(x, w, k):
+        def never(x):
+            return adjoin.while_loop(lambda y: y[0] == y[0], lambda y: y + x[k], x, 10**15 // 4).sum()
+
+        def poisoned(x):
+            return (anp.log(-abs(x) - 1) @ w).sum() + adjoin.stop_gradient(never(x))
+
+        return adjoin.cond(k < 0, poisoned, lambda x: (x @ w).sum(), x)
+
+    x, w = np.arange(20.0), np.ones((20, 20))
+    value, gradient = run(adjoin.value_and_grad(risky, 1), x, w, np.array(99))
+    assert value == 3800 and (gradient == x[:, None]).all()
+
+
+def test_only_the_branch_that_is_taken_is_run():
+    def either(x, w, flag):
+        return adjoin.cond(flag, lambda: anp.tanh(x @ w), lambda: anp.exp(anp.sin(x)))
+
+    kernels, _ = plan(either, (64, 64), (64, 64), np.array(True))
+    blocks = [block for kernel in kernels for path in kernel.sweeps for block in path[-1].blocks]
+    assert all(block.exists.reads for block in blocks if {"matmul", "sin"}.intersection(block.stages))
+
+
+def test_the_results_of_branches_take_the_wider_dtype(run):
+    pick = lambda p, x: adjoin.cond(p, lambda: {"a": x, "b": 0.1}, lambda: {"a": 2, "b": x * 1j})  # noqa: E731
+    yes, no = (run(pick, np.array(p), np.array(3, np.float32)) for p in (2, 0))
+    assert (yes["a"].dtype, yes["b"].dtype) == (np.float32, np.complex64)
+    assert (yes["a"], yes["b"], no["a"], no["b"]) == (3, np.float32(0.1), 2, 3j)
+
+
+@pytest.mark.parametrize(("lower", "upper"), [(0, 5), (2, 4), (4, 2), (-2, 1)])
+@pytest.mark.parametrize("from_data", [False, True])
+def test_fori_loop_counts_as_range_does(lower, upper, from_data, run, rng):
+    def horner(names, x, lower, upper):
+        return names.fori_loop(lower, upper, lambda i, total: total * 0.5 + x[i] * i, 1.0)
+
+    x, ends = rng.standard_normal(5), [np.array(end, np.int32) if from_data else end for end in (lower, upper)]
+    assert_allclose(run(lambda *args: horner(OURS, *args), x, *ends), horner(PLAIN, x, lower, upper), rtol=1e-14)
+
+
+@pytest.mark.parametrize("dynamic", [None, True])
+def test_a_step_s_own_number_is_an_index_that_needs_no_check(dynamic):
+    def twice(x):
+        total = adjoin.fori_loop(1, x.shape[0], lambda i, total: total + x[i] * x[i - 1], 0.0)
+        return adjoin.scan(lambda h, t: (h + x[t], None), total, anp.arange(x.shape[0]))[0]
+
+    assert not any("check indices" in kernel.rules for kernel in plan(twice, (9,), dynamic=dynamic)[0])
+
+
+def endless():
+    spin = adjoin.jit(adjoin.vmap(lambda x: adjoin.while_loop(lambda y: y > 0, lambda y: y * 1.0, x)))
+    x = np.zeros(100_000)
+    spin(x)
+    x[-1] = 1
+    for handler, raised in ((signal.default_int_handler, KeyboardInterrupt), (lambda *_: None, adjoin.Error)):
+        signal.signal(signal.SIGINT, handler)
+        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+        with pytest.raises(raised):
+            spin(x)
+        assert not spin(-x)[:-1].any()
+
+
+def test_ctrl_c_ends_a_loop_and_no_half_done_result_is_given():
+    run_alone(endless)
+
+
+def test_a_while_loop_is_refused_on_a_gpu():
+    with emulated(), pytest.raises(ScheduleError, match="while loop, which cannot run on a GPU"):
+        adjoin.jit(lambda a: root(OURS, a), target="cuda")(np.ones(3))
+
+
+@pytest.mark.parametrize(
+    ("kind", "message", "mistake"),
+    [
+        (ShapeError, "must be one bool", lambda x: adjoin.while_loop(lambda y: y > 0, lambda y: y, x)),
+        (ShapeError, "must be one bool", lambda x: adjoin.cond(x > 0, lambda: x, lambda: x)),
+        (ShapeError, "body of adjoin.while_loop is given", lambda x: adjoin.while_loop(anp.any, anp.sum, x)),
+        (ShapeError, "the other gives", lambda x: adjoin.cond(x[0] > 0, lambda: x, lambda: x[1:])),
+        (ScanError, "same nesting", lambda x: adjoin.cond(x[0] > 0, lambda: x, lambda: (x, x))),
+        (ArgumentError, "max_steps=-1", lambda x: adjoin.while_loop(anp.any, anp.sin, x, -1)),
+        (DTypeError, "bound of adjoin.fori_loop is float", lambda x: adjoin.fori_loop(0, x[0], lambda i, y: y, x)),
+    ],
+)
+def test_a_mistake_is_explained_at_the_users_line(kind, message, mistake):
+    with pytest.raises(kind, match=message) as caught:
+        adjoin.jit(mistake)(np.ones(3))
+    assert caught.value.origin.file == __file__
