@@ -1,7 +1,7 @@
 """A use of each name in `adjoin.numpy`. A row is text, so that it runs as it is under NumPy and JAX too.
 
-After a row, `static` says that it needs static sizes, and `own` that JAX cannot run it. With `as:`, the oracles run
-other text.
+After a row, `static` says that it needs static sizes, and `own` that JAX cannot run it. `kink` says that it has no
+gradient. With `as:`, NumPy runs other text.
 """
 
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from tests.support.gradients import apart
 
 
 def arguments():
-    """No two floats of an array are close, and none is near 0 or a half, so no row is at a kink."""
+    """No two floats of an array are close, and none is near 0 or a half, which keeps the rows from kinks."""
     rng = np.random.default_rng(14)
     shapes = {"x": (3, 5), "y": (3, 5), "t": (2, 3, 5), "v": (7,), "w": (3,), "q": (3, 3), "c": (1,)}
     made = {
@@ -65,16 +65,17 @@ _GROUPS = {
         {_each("left_shift right_shift bitwise_left_shift bitwise_right_shift", "F(n, k)")}
         {_each("invert bitwise_not bitwise_invert logical_not", "F(n), F(b)")}
         {_each("isnan isinf isfinite isposinf isneginf", "F(np.where(k > 1, x + h, n * np.inf))")}
-        {_each("floor ceil trunc fix rint round around signbit", "F(x), F(n)")}
-        np.round(x, 2), np.round(x * 90, -1), np.round(n * 7, -1), x.round(decimals=1), np.signbit(-0.0 * p)
+        {_each("floor ceil trunc rint round around signbit", "F(x), F(n)")}
+        np.round(x, 2), np.round(x * 90, -1), x.round(decimals=1), np.signbit(-0.0 * p)
         np.modf(x)
+        np.fix(x), np.round(n * 7, -1), np.isin(n, [1, 2])  # own
         np.nextafter(x, y), np.nextafter(k - 1.0, 0.5)  # own
         np.nan_to_num(x + h), np.nan_to_num(np.where(b, x + h, n * np.inf), nan=1, posinf=2, neginf=-3)
         np.isclose(x, x + 1e-5 * y), np.isclose(h, h, equal_nan=True)
         np.isclose(n, k, atol=2), np.isclose(np.inf * p, np.inf)
         np.allclose(x, x + 1e-9), np.allclose(x, y)
         np.array_equal(n, n), np.array_equal(x, v), np.array_equal(h, h, True)
-        np.isin(n, i), np.isin(n, [1, 2], invert=True), np.isin(2, k)
+        np.isin(n, i), np.isin(n, k, invert=True), np.isin(2, k)
     """,
     "creation": f"""
         {_each("zeros ones", "F(x.shape), F(3, int), F((), dtype=np.float32)")}
@@ -86,8 +87,8 @@ _GROUPS = {
         np.asarray(x)
         np.asanyarray(x), np.ascontiguousarray(x), np.from_dlpack(x)  # own
         np.astype(x, np.int32), np.float32(n), np.int64(3), np.array([1j, 2]), np.array([np.float32(1), np.float32(2)])
-        np.arange(x.shape[1]), np.arange(7, 1, -2), np.arange(0, 1, 0.3), np.arange(3, dtype=x.dtype), np.arange(stop=2)
-        np.eye(x.shape[0]), np.eye(2, x.shape[1], k=1, dtype=int), np.identity(2), np.tri(3, 4, -1)
+        np.arange(x.shape[1]), np.arange(7, 1, -2), np.arange(0, 1, 0.3), np.arange(3, dtype=x.dtype)
+        np.eye(x.shape[0]), np.eye(2, x.shape[1], k=1, dtype=int), np.identity(2), np.tri(3, 4, -1, float)
         np.linspace(0, 1, v.shape[0]), np.linspace(a, w, 4, endpoint=False, axis=1)
         np.linspace(1, 2, 1), np.linspace(0, 1, 0)
         np.linspace(-3, 4, 5, dtype=int), np.linspace(0, a, 3, retstep=True)
@@ -116,16 +117,17 @@ _GROUPS = {
         np.sliding_window_view(x, (2, 3))  # own as: np.lib.stride_tricks.sliding_window_view(x, (2, 3))
         np.diagonal(x), np.diagonal(t, -1, 2, 0), np.diag(x, 1), np.diagonal(x, 9)
         np.diag(w), np.diag(w, -2), np.diag(w, 1), np.trace(q), np.trace(t, 1, 1, 2)
-        np.tril(x), np.tril(t, -1), np.triu(x, 1), np.triu(w), np.tril(b)
+        np.tril(x), np.tril(t, -1), np.triu(x, 1), np.tril(b)
         q[np.diag_indices(q.shape[0])], q[np.tril_indices(3)], x[np.triu_indices(3, 1, 5)]
     """,
     "joining": """
-        np.concatenate([x, y]), np.concat((x, n), axis=1), np.concatenate([x, v], axis=None), np.concatenate([[0.1], v])
+        np.concatenate([x, y]), np.concat((x, n), axis=1), np.concatenate([x, v], axis=None)
         np.stack([x, y], -1), np.stack([a, 1]), np.append(v, a), np.append(x, y, axis=0)
         np.hstack([v, a, w]), np.hstack([x, q]), np.vstack([w, q]), np.dstack([x, y]), np.column_stack([w, x])
         np.block([[x, q], [q, y]]), np.block([v, 1])
-        np.split(t, 2), np.split(v, [2, -1]), np.array_split(v, 3), np.hsplit(x, [1]), np.vsplit(x, 3)
+        np.split(t, 2), np.split(v, [2, 6]), np.array_split(v, 3), np.hsplit(x, [1]), np.vsplit(x, 3)
         np.dsplit(t, [2]), np.diagflat(x[:2], 1)
+        np.concatenate([[0.1], v]), np.split(v, [2, -1]), np.triu(w), np.arange(stop=2), np.tri(2)  # own
         np.unstack(x, axis=1)  # static
         np.tile(x, 2), np.tile(w, (2, 2)), np.repeat(x, 2), np.repeat(t, 3, axis=1), np.repeat(w, v.shape[0])
         np.repeat(w, np.array([2, 0, 1]))  # own
@@ -162,10 +164,10 @@ _GROUPS = {
         np.digitize(x, s), np.digitize(s, s, right=True), np.digitize(s, s[::-1]), np.digitize(x, s[::-1], True)
         np.interp(x, s, v), np.interp(x, s, v, -5, a)
         np.interp(w, c, c), np.interp(n, np.array([0, 4]), np.array([1, 3]))
-        np.interp(s, s, v), np.interp(x + h, s, v)  # own
+        np.interp(s, s, v), np.interp(x + h, s, v), np.histogram(s, s), np.histogram(c)  # kink
         np.bincount(k.ravel(), minlength=6), np.bincount(k[0], x[0], 4), np.bincount(np.array([1, 3, 1]))  # own
         np.histogram(x, 4, (-1, 1)), np.histogram(x, 3)  # own
-        np.histogram(s, s), np.histogram(c), np.histogram_bin_edges(n, 4)  # own
+        np.histogram_bin_edges(n, 4)  # own
         np.nonzero(np.tri(3)), np.flatnonzero(np.arange(5) % 2), np.argwhere(np.eye(2))  # own
         np.histogram(x, s, weights=p, density=True)
     """,
@@ -196,7 +198,7 @@ _GROUPS = {
         np.trapezoid(x, y, axis=0), np.trapezoid(x, w, axis=0)
         np.unwrap(x * 3), np.unwrap(x, axis=0, period=1.5)
         {_each("convolve correlate", *(f"F(v, w, {m!r}), F(v[:4], s, {m!r}), F(s, v[:2], {m!r})" for m in _MODES))}
-        np.convolve(i, k[0]), np.correlate(v, w)
+        np.convolve(i, k[0]), np.correlate(v, w)  # own
         np.polyval(w, x), np.polyval(np.array([2, 0, 1]), n)  # static
     """,
     "products": """

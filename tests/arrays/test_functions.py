@@ -1,6 +1,8 @@
 """Every row of the table, against NumPy."""
 
+import ast
 import re
+import warnings
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from numpy.testing import assert_allclose
 
 import adjoin
 import adjoin.numpy as anp
+from adjoin.errors import TraceError
 from tests.arrays.table import GROUPS, QUESTIONS, arguments, evaluate
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::DeprecationWarning")
@@ -52,3 +55,65 @@ def test_tensors_with_values_give_the_same_at_a_prompt(group):
 def test_questions_have_numpys_answers(row):
     tensors = {name: anp.asarray(value) for name, value in arguments().items()}
     assert evaluate(row.text, anp, tensors) == evaluate(row.oracle, np, arguments())
+
+
+def each_call(rows):
+    """The rows, cut into their items."""
+    for row in rows:
+        body = ast.parse(f"({row.text})", mode="eval").body
+        if row.text == row.oracle and ":=" not in row.text:
+            yield from map(ast.unparse, body.elts if isinstance(body, ast.Tuple) else [body])
+
+
+def numpys(text, values):
+    """None where NumPy refuses, or drops an imaginary part."""
+    with warnings.catch_warnings(action="error", category=np.exceptions.ComplexWarning):
+        try:
+            return evaluate(text, np, values)
+        except (TypeError, ValueError, np.exceptions.ComplexWarning):
+            return None
+
+
+# NumPy orders complex numbers by their real parts first. Adjoin gives them no order.
+NEEDS_ORDER = re.compile(r"max|min|ptp|clip|sort|digitize|histogram|[<>]|interp\((?!n)|sinc|logaddexp|linear_ramp")
+
+
+@each_group
+def test_complex_values_are_numpys(group):
+    values = arguments()
+    values |= {name: np.asarray(values[name] + 1j * np.cos(7 * values[name])) for name in "xytvwqcua"}
+    tensors = {name: anp.asarray(value) for name, value in values.items()}
+    for text in each_call(GROUPS[group]):
+        if not NEEDS_ORDER.search(text) and (wanted := numpys(text, values)) is not None:
+            for ours, theirs in zip(evaluate(text, anp, tensors), wanted, strict=True):
+                assert_allclose(np.asarray(ours), theirs, 1e-11, 1e-13, err_msg=text, strict=True)
+
+
+@each_group
+def test_an_update_of_a_result_reaches_an_argument_only_where_numpys_would(group):
+    """Where NumPy's result is a view, the argument changes as it would there, or may not be used again."""
+    for text in each_call(GROUPS[group]):
+        values = arguments()
+        names = set(re.findall(r"\b[a-z]\b", text)) & {*values}
+        tensors = {name: anp.asarray(values[name]) for name in names}
+        ours, theirs = evaluate(text, anp, tensors)[0], evaluate(text, np, values)[0]
+        if isinstance(theirs, np.ndarray) and theirs.ndim and theirs.flags.writeable and "broadcast" not in text:
+            ours[...] = theirs[...] = 1
+            for name in names:
+                try:
+                    assert_allclose(np.asarray(tensors[name]), values[name], err_msg=text)
+                except TraceError:
+                    assert np.shares_memory(theirs, values[name]), text
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_narrow_floats_stay_narrow(dtype):
+    values = {name: a.astype(dtype) if a.dtype.kind == "f" else a for name, a in arguments().items()}
+    texts = list(each_call(ROWS))
+
+    def check(values_as_tensors):
+        for text in texts:
+            for ours, theirs in zip(evaluate(text, anp, values_as_tensors), evaluate(text, np, values), strict=True):
+                assert np.asarray(theirs).dtype != dtype or ours.dtype == dtype, text
+
+    adjoin.jit(lambda tensors: check(tensors) or tensors["a"], target="reference")(values)
