@@ -128,6 +128,7 @@ _GROUPS = {
         np.split(t, 2), np.split(v, [2, 6]), np.array_split(v, 3), np.hsplit(x, [1]), np.vsplit(x, 3)
         np.dsplit(t, [2]), np.diagflat(x[:2], 1)
         np.concatenate([[0.1], v]), np.split(v, [2, -1]), np.triu(w), np.arange(stop=2), np.tri(2)  # own
+        np.diff(k.astype("uint8"), prepend=9), np.clip(k.astype("uint8"), -5, 300)  # own
         np.unstack(x, axis=1)  # static
         np.tile(x, 2), np.tile(w, (2, 2)), np.repeat(x, 2), np.repeat(t, 3, axis=1), np.repeat(w, v.shape[0])
         np.repeat(w, np.array([2, 0, 1]))  # own

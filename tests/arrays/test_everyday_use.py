@@ -129,3 +129,13 @@ def test_a_search_is_right_on_both_sides_of_a_power_of_two(count, rng):
 
 
 _search = adjoin.jit(lambda a, v: [anp.searchsorted(a, v, side) for side in ("left", "right")], dynamic=True)
+
+
+def test_a_symbolic_size_of_zero_gives_what_numpy_does():
+    def edges(np, x, nothing):
+        return np.histogram(nothing, 2)[1], np.linalg.norm(nothing, np.inf), np.digitize(x, nothing)
+
+    function, x = adjoin.jit(lambda *arrays: edges(anp, *arrays), target="reference", dynamic=True), np.arange(3.0)
+    for other in (x, x[:0]):
+        for got, want in zip(function(x, other), edges(np, x, other), strict=True):
+            assert_array_equal(got, want, strict=True)

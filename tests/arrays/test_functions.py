@@ -74,8 +74,10 @@ def numpys(text, values):
             return None
 
 
-# NumPy orders complex numbers by their real parts first. Adjoin gives them no order.
-NEEDS_ORDER = re.compile(r"max|min|ptp|clip|sort|digitize|histogram|[<>]|interp\((?!n)|sinc|logaddexp|linear_ramp")
+# NumPy orders complex numbers by their real parts first. Adjoin gives them no order, and a spacing must be real.
+NEEDS_ORDER = re.compile(
+    r"max|min|ptp|clip|sort|digitize|histogram|[<>]|interp\((?!n)|sinc|logaddexp|linear_ramp|gradient\(x, a"
+)
 
 
 @each_group
@@ -97,7 +99,8 @@ def test_an_update_of_a_result_reaches_an_argument_only_where_numpys_would(group
         names = set(re.findall(r"\b[a-z]\b", text)) & {*values}
         tensors = {name: anp.asarray(values[name]) for name in names}
         ours, theirs = evaluate(text, anp, tensors)[0], evaluate(text, np, values)[0]
-        if isinstance(theirs, np.ndarray) and theirs.ndim and theirs.flags.writeable and "broadcast" not in text:
+        is_writable = isinstance(theirs, np.ndarray) and theirs.ndim and theirs.flags.writeable
+        if is_writable and not re.search("broadcast|order=", text):  # whether those copy depends on NumPy's strides
             ours[...] = theirs[...] = 1
             for name in names:
                 try:

@@ -101,7 +101,8 @@ class Tensor(Array):
     @property
     def node(self) -> graph.Tensor:
         if len(self._parts) > 1:
-            raise DTypeError(f"{self} is complex, and this takes only real numbers. Use its .real, .imag or abs.")
+            what = sizes.describe(self._parts[0])
+            raise DTypeError(f"{what} is complex, and this takes only real numbers. Use its .real, .imag or abs.")
         return self.parts[0]
 
     @property

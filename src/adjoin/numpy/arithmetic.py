@@ -7,9 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 from adjoin.errors import TraceError
+from adjoin.ir import dtypes
 from adjoin.language import functions
 from adjoin.language.functions import binary
-from adjoin.language.scalar import SCALARS
+from adjoin.language.methods import Array
+from adjoin.language.scalar import SCALARS, is_integer
 from adjoin.language.tensor import as_tensor, broadcast, is_complex, operate
 
 add, subtract, multiply = binary("add"), binary("sub", "subtract"), binary("mul", "multiply")
@@ -67,7 +69,12 @@ def fmin(x1: Any, x2: Any) -> Any:
 
 def clip(a: Any, min: Any = None, max: Any = None, *, a_min: Any = None, a_max: Any = None) -> Any:
     """`a` limited to a range, whose ends have either pair of names. The gradient passes at both. None is no limit."""
-    return functions.clip(a, min if a_min is None else a_min, max if a_max is None else a_max)
+    low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    if isinstance(a, Array) and a.dtype.kind in "iu":  # a limit that no element can pass need not fit the dtype
+        element = dtypes.parse(a.dtype)
+        low = None if is_integer(low) and low < element.lowest else low
+        high = None if is_integer(high) and high > element.highest else high
+    return functions.clip(a, low, high)
 
 
 def _logical(name: str, operation: Callable[..., Any], *operands: Any) -> Any:

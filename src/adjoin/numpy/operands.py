@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from adjoin.errors import ArgumentError, ShapeError, TraceError, user_origin
-from adjoin.ir import dtypes, graph
+from adjoin.ir import dtypes, graph, logic
+from adjoin.ir.expr import FALSE, TRUE
 from adjoin.ir.requirements import required
 from adjoin.language import sizes, tracing
 from adjoin.language.methods import Array
@@ -134,3 +135,9 @@ def checked(integers: Any, holds: Any, complaint: str) -> Any:
     """The same integers. A call that needs one where `holds` is false raises."""
     text = f"at {user_origin()}, {complaint}. Check the data."
     return broadcast("checked", lambda x, ok: Expr(required(ok.node, x.node, text)), [integers, holds])
+
+
+def is_empty(x: Tensor, axes: Any = None) -> bool:
+    """Whether one of the axes has the size 0. A symbolic size is judged by the traced call."""
+    tests = (logic.equal(x.parts[0].shape[at], 0) for at in axes_of(x, axes))
+    return any(test is TRUE or (test is not FALSE and tracing.decide(test)) for test in tests)

@@ -33,19 +33,24 @@ def padded(x: graph.Tensor, before: Sequence[Expr], after: Sequence[Expr], value
     return graph.tabulate(name, map(index.add, before, x.shape, after), element)
 
 
+def _nearest(i: Expr, n: Expr) -> Expr:
+    return index.maximum(index.minimum(i, index.sub(n, 1)), 0)
+
+
 def _reflected(i: Expr, n: Expr) -> Expr:
     period = index.maximum(index.mul(index.sub(n, 1), 2), 1)
-    return index.minimum(place := index.mod(i, period), index.sub(period, place))
+    # The limit changes nothing, but it lets the read be proved in bounds.
+    return _nearest(index.minimum(place := index.mod(i, period), index.sub(period, place)), n)
 
 
 def _mirrored(i: Expr, n: Expr) -> Expr:
     period = index.mul(n, 2)
-    return index.minimum(place := index.mod(i, period), index.sub(index.sub(period, 1), place))
+    return _nearest(index.minimum(place := index.mod(i, period), index.sub(index.sub(period, 1), place)), n)
 
 
 # Where to read for a position that may be outside an axis of size n.
 _SOURCES: dict[str, Callable[[Expr, Expr], Expr]] = {
-    "edge": lambda i, n: index.maximum(index.minimum(i, index.sub(n, 1)), 0),
+    "edge": _nearest,
     "wrap": index.mod,
     "reflect": _reflected,
     "symmetric": _mirrored,
@@ -63,9 +68,7 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: 
     x = own(array)
     widths = [sizes.shape(pair, f"the padding of {x.name!r}") for pair in _pairs(pad_width, x, "pad_width")]
     before, after = ([pair[side] for pair in widths] for side in (0, 1))
-    if mode != "constant" and any(
-        n is index.ZERO and set(w) != {n} for n, w in zip(x.parts[0].shape, widths, strict=True)
-    ):
+    if mode != "constant" and operands.is_empty(x, [at for at, pair in enumerate(widths) if {*pair} != {index.ZERO}]):
         raise ShapeError(f'an axis of {operands.describe(x)} has no element to pad it with. Use the mode "constant".')
     if mode in _SOURCES:
         return _repeated(x, before, after, _SOURCES[mode])

@@ -90,7 +90,9 @@ def nan_to_num(x: Any, /, copy: bool = True, nan: Any = 0.0, posinf: Any = None,
 
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
     """Whether `abs(a - b) <= atol + rtol * abs(b)`. An infinity is close only to itself."""
-    _, [x, y] = operands.widened(a, b)
+    # As in a comparison, float32 would take neighbouring integers for one.
+    given = (a, b) if operands.common([a, b]).kind in "fc" else (operands.converted(one, "float64") for one in (a, b))
+    _, [x, y] = operands.widened(*given)
     close = (abs(x - y) <= atol + rtol * abs(y)) & te.isfinite(abs(y)) | (x == y)
     return close | ((x != x) & (y != y)) if equal_nan else close
 

@@ -65,7 +65,7 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Tens
 def digitize(x: Any, bins: Any, right: bool = False) -> Any:
     """The bin of each element. The edges `bins` rise or fall. A bin has its lower edge, or with `right` its upper."""
     edges, side = of_rank("digitize", bins, 1, 1), "left" if right else "right"
-    if edges.node.shape[0] is index.ZERO:
+    if operands.is_empty(edges):
         return creation.zeros_like(x, "int64")
     falls = edges[0] > edges[-1]
     found = searchsorted(arithmetic.where(falls, layout.flip(edges), edges), x, side)
@@ -83,14 +83,14 @@ def isin(element: Any, test_elements: Any, assume_unique: bool = False, invert: 
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
     """The line through the points `(xp, fp)` at each `x`. `xp` rises. Outside it the value is `left` or `right`."""
     knots, heights = of_rank("interp", xp, 1, 1), of_rank("interp", fp, 1, 1)
-    if not sizes.agree(knots.node.shape[0], heights.parts[0].shape[0]) or knots.node.shape[0] is index.ZERO:
+    if not sizes.agree(knots.node.shape[0], heights.parts[0].shape[0]) or operands.is_empty(knots):
         raise ShapeError(
             f"interp got {operands.describe(knots)} and {operands.describe(heights)}. Give them one length above 0."
         )
     dtype, [_, _, heights] = operands.widened(x, knots, heights)
     at, knots = (operands.converted(one, operands.real_dtype(heights.dtype)) for one in (x, knots))
     found = _search(knots, at, "right")
-    low, high = te.max(found - 1, 0), te.min(found, knots.shape[0] - 1)
+    low, high = (te.max(te.min(position, knots.shape[0] - 1), 0) for position in (found - 1, found))
     start, first, last = knots[low], heights[low], heights[high]
     line = first + (last - first) / (knots[high] - start) * (at - start)
     # Beyond the ends, and next to an infinite height, the slope is no number.
@@ -122,7 +122,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0, *, length: Any 
         raise DTypeError(f"bincount got {ids}. Give integers, or use histogram.")
     ids = ids.astype("int64") if ids.dtype == "bool" else ids
     if length is None and ids.is_known:
-        length = te.max(int(reductions.max(ids, initial=0)) + (ids.node.shape[0] is not index.ZERO), minlength)
+        length = te.max(int(reductions.max(ids, initial=0)) + (not operands.is_empty(ids)), minlength)
     elif length is None and isinstance(minlength, int) and not minlength:
         raise TraceError(f"the shape of bincount of {ids.name!r} would depend on data. Give minlength=.")
     counted = _weights("bincount", weights, ids)
@@ -142,7 +142,7 @@ def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None) -> Any:
     if (range is not None and len(range) != 2) or index.proves_le(sizes.size(bins, "a histogram"), 0):
         raise ArgumentError(f"histogram has bins={bins} and range={range}. Give 1 or more, and a pair (low, high).")
     if range is None:
-        range = (0, 1) if index.ZERO in x.node.shape else (reductions.min(x), reductions.max(x))
+        range = (0, 1) if operands.is_empty(x) else (reductions.min(x), reductions.max(x))
     low, high = (operands.converted(end, "float64") for end in range)
     margin = (low == high).astype("float64") / 2
     return grids.linspace(low - margin, high + margin, bins + 1, dtype=dtype)

@@ -10,6 +10,7 @@ from adjoin.errors import ArgumentError, ShapeError
 from adjoin.ir import index
 from adjoin.language import sizes
 from adjoin.language.linear import bilinear
+from adjoin.language.scalar import is_integer
 from adjoin.language.tensor import Tensor
 from adjoin.numpy import arithmetic, creation, cumulative, joining, layout, operands, products, reductions
 from adjoin.numpy.complex_parts import conj
@@ -30,7 +31,8 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
     x, times = of_rank("diff", a, 1), operands.integer("n of diff", n, least=0)
     at = axis_of(x, axis)
     if times and (prepend is not None or append is not None):
-        parts = operands.promoted(*(part for part in (prepend, x, append) if part is not None))
+        given = [part for part in (prepend, x, append) if part is not None]
+        parts = operands.promoted(*(own(part) if is_integer(part) else part for part in given))
         x = joining.concatenate([p if p.ndim else layout.broadcast_to(p, replaced(x.shape, at, 1)) for p in parts], at)
     for _ in range(times):
         later, earlier = _part(x, at, 1, None), _part(x, at, None, -1)
@@ -114,7 +116,7 @@ def _vectors(name: str, a: Any, v: Any, mode: str) -> tuple[Tensor, Tensor, bool
     """The longer, the shorter, and whether they were swapped."""
     operands.choice("mode", mode, ("full", "same", "valid"))
     x, y = (of_rank(name, layout.atleast_1d(own(one)), 1, 1) for one in (a, v))
-    if index.ZERO in (x.parts[0].shape[0], y.parts[0].shape[0]):
+    if operands.is_empty(x) or operands.is_empty(y):
         raise ShapeError(f"{name} got {operands.describe(x)} and {operands.describe(y)}. Give each an element.")
     return (y, x, True) if mode != "full" and y.shape[0] > x.shape[0] else (x, y, False)
 

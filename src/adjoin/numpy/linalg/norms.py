@@ -7,7 +7,6 @@ from numbers import Real
 from typing import Any
 
 from adjoin.errors import ArgumentError, ShapeError
-from adjoin.ir import index
 from adjoin.language.methods import Array
 from adjoin.language.tensor import Tensor
 from adjoin.numpy import layout, operands, reductions
@@ -25,7 +24,7 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
     if ord == 2:
         found = root(reductions.sum(squared_magnitude(v), axis, keepdims=keepdims))
     elif ord == math.inf:
-        found = reductions.max(abs(v), axis, keepdims=keepdims, initial=0 if index.ZERO in v.parts[0].shape else None)
+        found = reductions.max(abs(v), axis, keepdims=keepdims, initial=0)
     elif ord == -math.inf:
         found = reductions.min(abs(v), axis, keepdims=keepdims)
     elif ord in (0, 1):
