@@ -51,6 +51,14 @@ def test_tensors_with_values_give_the_same_at_a_prompt(group):
     compare(GROUPS[group], [map(np.asarray, evaluate(row.text, anp, tensors)) for row in GROUPS[group]], arguments())
 
 
+@each_group
+def test_every_row_can_be_mapped(group):
+    values, rows = arguments(), GROUPS[group]
+    batch = {name: np.stack([a * 0.9 if a.dtype.kind == "f" else a, a]) for name, a in values.items()}
+    mapped = adjoin.vmap(lambda values: [evaluate(row.text, anp, values) for row in rows])
+    compare(rows, [[y[1] for y in ys] for ys in adjoin.jit(mapped, target="reference")(batch)], values)
+
+
 @pytest.mark.parametrize("row", QUESTIONS, ids=lambda row: row.text[:30])
 def test_questions_have_numpys_answers(row):
     tensors = {name: anp.asarray(value) for name, value in arguments().items()}

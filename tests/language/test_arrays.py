@@ -86,6 +86,16 @@ def test_a_mask_selects_what_is_assigned_and_a_constant_one_what_is_read(run, sy
         run(lambda t: t[t > 2], x)
 
 
+@pytest.mark.parametrize("combine", ["set", "max"])
+def test_a_range_beside_another_array_picks_one_element_of_each_row(combine, run):
+    def marked(x, labels):
+        rows = anp.arange(len(x))
+        return [getattr(x.at[rows, columns], combine)(1) for columns in (labels, rows)]
+
+    labels = np.array([2, 0, 2])
+    assert_array_equal(run(marked, np.zeros((3, 3)), labels), [np.eye(3)[labels], np.eye(3)])
+
+
 def test_a_step_writes_a_row_that_data_chooses(run):
     def table(xs, rows):
         return adjoin.scan(lambda t, row: (t.at[row[1]].set(row[0]), None), topi.zeros_like(xs), (xs, rows))[0]

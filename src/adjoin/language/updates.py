@@ -87,6 +87,7 @@ def _by_scatter(
         )
     # One more than the number of the last value that comes to each element, or 0 if none does. A whole row has one.
     whole = {a: n for n, a in enumerate(indices) if isinstance(a, ir.Var) and a in axes and a.size is x.shape[n]}
+    whole = {axis: n for axis, n in whole.items() if sum(axis in position.free for position in indices) == 1}
     marked, counted = [n for n in range(len(indices)) if n not in whole.values()], [a for a in axes if a not in whole]
     number = index.add(index.flatten(counted, graph.extents(counted)), 1)
     last = scatter(f"{x.name}.last", build.cast(number, INT64), "max", marked)
