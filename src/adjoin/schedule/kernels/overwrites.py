@@ -109,15 +109,15 @@ def _reading_first(blocks: Sequence[Block], shared: set[Buffer]) -> tuple[Block,
     """An old value that an earlier block of the same point overwrites is first kept in a temporary."""
     kept: dict[Load, Load] = {}
     written: dict[object, list[tuple[Expr, ...]]] = defaultdict(list)
-    rewritten = []
     for block in blocks:
         for read in loads(block.exprs) if not block.is_prefetch else ():
             if read not in kept and any(_may_meet(read.indices, indices) for indices in written[read.source]):
                 axes = [position for position in read.indices if isinstance(position, Var) and position.extent]
                 kept[read] = Buffer(f"{read.source.name}.old", tuple(axis.size for axis in axes), read.dtype)(*axes)
-        rewritten.append(block if block.is_prefetch else block.with_exprs(replace_loads(block.exprs, kept.get)))
         for target in shared.intersection(block.targets):
             written[target].append(block.indices)
+    # In every block, so that they still have their subexpressions in common.
+    rewritten = [b if b.is_prefetch else b.with_exprs(replace_loads(b.exprs, kept.get)) for b in blocks]
     return *(Block((old.source,), old.indices, (read,)) for read, old in kept.items()), *rewritten  # type: ignore[arg-type]
 
 
