@@ -95,6 +95,16 @@ def test_forward_and_reverse_mode_give_a_holomorphic_derivative(run, rng):
     assert_same(adjoin.vjp(formula, 2j, x[0])[1](np.array(1j))[:1], adjoin.vjp(formula, np.array(2j), x[0])[1](1j)[:1])
 
 
+def test_a_complex_recurrence_and_its_gradient(run, rng):
+    def last(pole, drive):
+        return adjoin.scan(lambda h, x: (te.exp(pole) * h + x, None), np.zeros(3), drive)[0]
+
+    pole, drive, times = draw(rng, 3, dtype="complex128") / 4, rng.random((9, 3)), np.arange(9)[::-1, None]
+    terms = np.exp(pole * times) * drive
+    found = run(lambda p, d: (last(p, d), adjoin.grad(lambda p: last(p, d).sum(), holomorphic=True)(p)), pole, drive)
+    assert_same(found, [terms.sum(0), (terms * times).sum(0)], 1e-13)
+
+
 @pytest.mark.parametrize("tangent", [None, lambda y, xs, ts: 3j * xs[0] * ts[0] + xs[0] * ts[2]])
 def test_a_custom_gradient_has_the_convention_of_vjp(run, rng, tangent):
     def rule(output, inputs, head):
@@ -146,6 +156,8 @@ def test_mistakes_are_told_in_the_users_terms(rng):
         adjoin.jit(lambda a, b: a + b, dynamic={"a": ("n",), "b": ("n",)})(z, z[:2])
     with pytest.raises(DTypeError, match="'z' is complex256"):
         adjoin.jit(lambda z: z)(z.astype(np.clongdouble))
+    with pytest.raises(TraceError, match="cannot be looked up in a dict"):
+        adjoin.jit(lambda z, c: z * {1j: 2}.get(c, 0))(z, 1j)
     for element in lambda z, i: z[i], lambda z, i: z.real[i] * 1j:
         with pytest.raises((DTypeError, TraceError), match="complex"):
             adjoin.jit(lambda z, element=element: te.compute(z.shape, lambda i: element(z, i)))(z)

@@ -196,6 +196,22 @@ def test_a_bad_index_leaves_the_arrays_as_they_were(target, ids, rng, eager_thre
     assert_as_numpy(function, looks_up, (x, y, good))
 
 
+def test_a_loop_over_an_argument_and_a_bad_index_in_its_last_step(target, rng):
+    @adjoin.jit(target=target, inplace="x")
+    def count(x, ids):
+        def step(table, at):
+            table[at] += table[0]
+            return table, None
+
+        x[...] = adjoin.scan(step, x, ids)[0]
+
+    x = np.arange(1.0, 7).reshape(3, 2)
+    with pytest.raises(BoundsError):
+        count(x, np.array([1, 0, 3]))
+    count(x, np.array([1, 0, 1]))
+    assert x.tolist() == [[2, 4], [6, 10], [5, 6]]
+
+
 def test_a_nan_that_is_reported_leaves_the_arrays_as_they_were(monkeypatch):
     monkeypatch.setenv("ADJOIN_CHECK_NAN", "1")
 
@@ -286,6 +302,7 @@ REFUSED = {
     "'y' shares memory": lambda x: adjoin.jit(lambda a: inner_added(a, a[::-1]), inplace="a")(x),
     "a captured array, which cannot": lambda x: adjoin.jit(lambda a: inner_added(TABLE, a))(x),
     "a placeholder": lambda x: inner_added(te.placeholder((6,)), 1.0),
+    "adjoin.vmap never changes": lambda x: adjoin.vmap(inner_added)(x, x),
     "inplace= names 'z'": lambda x: adjoin.jit(added, inplace="z"),
     "both static= and inplace=": lambda x: adjoin.jit(added, inplace="x", static="x"),
     "inplace=0 is not allowed": lambda x: adjoin.jit(added, inplace=0),

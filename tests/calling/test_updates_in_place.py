@@ -79,3 +79,27 @@ def test_a_change_to_a_container_that_was_passed_is_refused(change, is_nested):
     with pytest.raises(TraceError, match="changes its argument"):
         (adjoin.jit(lambda x: f(x)) if is_nested else f)(state)
     assert state == {"n": X, "l": []}
+
+
+@pytest.mark.parametrize("view", [lambda y: y, lambda y: y[1:], lambda y: y.T])
+@pytest.mark.parametrize(
+    "control",
+    [
+        lambda body, x: adjoin.scan(lambda c, row: (body(c), None), 0.0, x),
+        lambda body, x: adjoin.cond(x.sum() > 0, body, lambda c: c, 0.0),
+        lambda body, x: adjoin.while_loop(lambda c: body(c) < 1, lambda c: c + 1, 0.0),
+    ],
+)
+def test_a_step_or_a_branch_cannot_update_what_it_captures(control, view):
+    def counts(x):
+        y = x * 0
+
+        def body(c):
+            view(y)[0] += 1
+            return c
+
+        control(body, x)
+        return y
+
+    with pytest.raises(TraceError, match="in place, but that comes from outside it"):
+        adjoin.jit(counts)(M)

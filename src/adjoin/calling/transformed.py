@@ -33,6 +33,11 @@ class Transformed(statics.Traceable):
         if not callable(fn):
             name = apply.__name__.lstrip("_")
             raise TraceError(f"the first argument of adjoin.{name} is {fn!r:.80}. Give a function.")
+        if isinstance(fn, Jitted) and fn._inplace:
+            raise ArgumentError(
+                f"adjoin.{apply.__name__.lstrip('_')} never changes the caller's arrays, but its function has "
+                "inplace=. Transform a function that returns the new values, and store them afterwards."
+            )
         functools.update_wrapper(self, fn, updated=())
         self._apply, self._fn, self._options = apply, fn, options
         self._key = apply, _identity(fn), nesting.describe(_key_of_option, options, ())

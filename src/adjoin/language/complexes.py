@@ -62,6 +62,9 @@ class Number(Array):
     def _operate(self, name: str, *operands: Any) -> Any:
         return NotImplemented if is_unrelated(name, operands) else combine(self, name, operands)
 
+    def __hash__(self) -> int:
+        return hash(self.real)  # which is refused, since a dict would miss the key that equals its value
+
     def _as_scalar(self) -> Any:
         raise DTypeError(f"{self} is used where a real number is needed. Use its .real, .imag or abs.")
 

@@ -7,8 +7,10 @@ shares an element with it may not be used again: a function gives NumPy's result
 
 from __future__ import annotations
 
+import contextlib
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -20,11 +22,32 @@ from adjoin.language import updates
 Parts = tuple[graph.Tensor, ...]  # one node, or the real and the imaginary part
 
 
+@dataclass(eq=False)
+class Body:
+    """One trace of a loop's step or of a branch. Python runs it once, however often the compiled code will."""
+
+    name: str
+
+
+_body: ContextVar[Body | None] = ContextVar("body", default=None)
+current_body = _body.get
+
+
+@contextlib.contextmanager
+def in_body(name: str) -> Iterator[None]:
+    token = _body.set(Body(name))
+    try:
+        yield
+    finally:
+        _body.reset(token)
+
+
 class Handle(Protocol):
     """A tensor as users hold it."""
 
     _parts: Parts
     _aliases: Aliases | None
+    _body: Body | None  # in which it was made
 
 
 @dataclass
@@ -59,6 +82,7 @@ def check_fresh(tensor: Handle) -> None:
 
 def write(tensor: Handle, parts: Parts, through: Handle | None = None) -> None:
     """Give the handle new nodes. `through` is the slice of it that was updated, if only that part has changed."""
+    _check_body(tensor)
     origin, own = user_origin(), aliases(tensor)
     _mark_stale([view for view in _views(tensor) if through is None or not _is_spared(view, through)], origin)
     tensor._parts, own.written_at = parts, origin
@@ -69,8 +93,17 @@ def write(tensor: Handle, parts: Parts, through: Handle | None = None) -> None:
         root = own.base
         while (outer := aliases(root).base) is not None:
             root = outer
+        _check_body(root)
         _mark_stale([root], origin, lambda view: view is tensor)
         own.base = None
+
+
+def _check_body(tensor: Handle) -> None:
+    if (body := current_body()) and tensor._body is not body:
+        raise TraceError(
+            f"{body.name} updates {tensor._parts[0].name!r} in place, but that comes from outside it. Python runs it "
+            "exactly once. Pass the tensor in, as a carry or an operand, and return its new value."
+        )
 
 
 def _mark_stale(tensors: list[Handle], origin: Origin, is_kept: Callable[[Handle], bool] = lambda _: False) -> None:

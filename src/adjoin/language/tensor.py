@@ -62,16 +62,17 @@ class Tensor(Array):
     knows nothing of complex numbers refuses them.
     """
 
-    __slots__ = ("__weakref__", "_aliases", "_parts")
+    __slots__ = ("__weakref__", "_aliases", "_body", "_parts")
     _parts: Parts
     _aliases: Aliases | None
+    _body: overwrites.Body | None
 
     def __new__(cls, *parts: graph.Tensor) -> Tensor:
         prompts.note(parts[0])
         handle = None if tracing.current().is_jitted else _handles.get(id(parts[0]))
         if handle is None or handle._parts != parts or handle._is_mutable:
             handle = _handles[id(parts[0])] = object.__new__(cls)
-            handle._parts, handle._aliases = parts, None
+            handle._parts, handle._aliases, handle._body = parts, None, overwrites.current_body()
             if not next(_wrapped) % _COUNTED_EVERY:
                 _check_growth(parts[0])
         return handle

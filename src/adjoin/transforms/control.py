@@ -16,7 +16,7 @@ from adjoin.ir.expr import Const, Expr
 from adjoin.ir.graph import FOREVER, Role, Stage
 from adjoin.ir.limits import LARGEST_SIZE
 from adjoin.ir.requirements import required
-from adjoin.language import callbacks, nesting, sizes
+from adjoin.language import callbacks, nesting, overwrites, sizes
 from adjoin.language.scalar import condition, is_integer, of_index, scalar
 from adjoin.language.tensor import Tensor, as_node, as_tensor
 from adjoin.transforms.gates import Gated, gate
@@ -36,8 +36,9 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
     for branch, holds in ((true_fun, taken), (false_fun, logic.negate(taken))):
         callbacks.check(branch, "a branch of adjoin.cond", *["operand"] * len(operands))
         start = graph.next_serial()
-        own = nesting.map_leaves(lambda leaf, _: leaf.copy() if isinstance(leaf, Tensor) else leaf, operands)
-        results.append(branch(*own))
+        with overwrites.in_body("a branch of adjoin.cond"):
+            own = nesting.map_leaves(lambda leaf, _: leaf.copy() if isinstance(leaf, Tensor) else leaf, operands)
+            results.append(branch(*own))
         copiers.append(Gated(holds, functools.partial(_is_made_after, start)))
     first = Nested.of(results[0], "result")
     others = matched("one branch of adjoin.cond gives", first, "the other gives", results[1], "Give both results")
@@ -55,7 +56,7 @@ def _is_made_after(start: int, stage: Stage) -> bool:
 
 def _common_dtypes(a: Any, b: Any) -> tuple[Any, ...]:
     """As in arithmetic, a Python number takes the dtype of the tensor that it meets."""
-    if isinstance(a, int | float) != isinstance(b, int | float):
+    if isinstance(a, int | float | complex) != isinstance(b, int | float | complex):
         return tuple(part.dtype for part in as_tensor(a * b).parts)
     return common_dtypes(as_tensor(a).parts, as_tensor(b).parts)
 
@@ -120,7 +121,8 @@ def _while(
     """A scan with no end, whose carry stays as it is once the test has failed."""
     start, what = graph.next_serial(), "adjoin.while_loop"
     step = trace(f"the body of {what}", lambda carry, _: (body(carry), None), init, _NOTHING, user)
-    holds = repeats.as_step(test, lambda: _condition(test(step.carry.filled()), f"the condition of {what}"))
+    with overwrites.in_body(f"the condition of {what}"):
+        holds = repeats.as_step(test, lambda: _condition(test(step.carry.filled()), f"the condition of {what}"))
     inits, carries, updates = step.init.nodes, step.carry.nodes, step.updates
     # The count of the steps is one more carry. It also gives the test a time axis, whatever else that reads.
     count = graph.placeholder("steps", (), INT64)

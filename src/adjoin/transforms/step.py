@@ -10,7 +10,7 @@ from adjoin.captures import repeats
 from adjoin.errors import ScanError, ShapeError, TraceError
 from adjoin.ir import dtypes, graph
 from adjoin.ir.dtypes import DType
-from adjoin.language import nesting, sizes
+from adjoin.language import nesting, overwrites, sizes
 from adjoin.language.functions import cast
 from adjoin.language.nesting import Path, leaves
 from adjoin.language.overwrites import Parts
@@ -72,7 +72,8 @@ def trace(what: str, step: Callable[[Any, Any], Any], init: Any, xs: Nested, use
     given, first, rows = leaves(init, "carry"), Nested.of(init, "carry"), xs.placeholders(dropped=1)
     while True:
         carry = first.placeholders()
-        result = repeats.as_step(user or step, lambda: step(carry.filled(), rows.filled()))  # noqa: B023
+        with overwrites.in_body(what):
+            result = repeats.as_step(user or step, lambda: step(carry.filled(), rows.filled()))  # noqa: B023
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise TraceError(f"{what} returned {result!r:.80}. Return a pair (carry, y); y may be None.")
         updates = matched(f"{what} is given", carry, "returns", result[0], "Return the carry")

@@ -89,3 +89,14 @@ def test_under_torch_compile_it_runs_between_graphs():
     x, want, compiled = x.clone(), x.clone(), torch.compile(lambda x, y: outer(step, x, y), backend="aot_eager")
     for _ in range(2):
         torch.testing.assert_close((compiled(x, y), x), (outer(update, want, y), want))
+
+
+def test_one_whole_graph_cannot_hold_it():
+    class Module(torch.nn.Module):
+        def forward(self, x):
+            return step(x, x + 1)
+
+    with pytest.raises(torch._dynamo.exc.Unsupported, match="jitted_function_with_inplace"):
+        torch.compile(Module(), backend="eager", fullgraph=True)(torch.ones(3))
+    with pytest.raises(ArgumentError, match=r"'x' is updated in place.*torch\.export"):
+        torch.export.export(Module(), (torch.ones(3),), strict=False)

@@ -87,7 +87,7 @@ _unchanged.__getattr__ = lambda name: getattr(_sites, name).captured.holds()  # 
 
 def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], writes: bool = False) -> Any:
     if writes:  # each call must see which of its arrays overlap, and no graph says that
-        return _outside_graph(function, args, kwargs)
+        return _jitted_function_with_inplace(function, args, kwargs)
     given = args, kwargs
     if not objects.can_take_apart(given) or objects.holds(given, np.ndarray) or not objects.holds(given, torch.Tensor):
         return _outside_graph(function, args, kwargs)
@@ -110,6 +110,12 @@ def _is_rewritten(numbers: Sequence[tuple[Any, str, Any]]) -> bool:
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def _outside_graph(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return function(*args, **kwargs)
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _jitted_function_with_inplace(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Under `fullgraph=True`, PyTorch's error shows this name."""
     return function(*args, **kwargs)
 
 
