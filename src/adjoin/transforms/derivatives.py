@@ -11,13 +11,14 @@ from typing import Any
 
 from adjoin.autodiff import forward
 from adjoin.errors import ArgumentError, DTypeError, GradientError, ShapeError
-from adjoin.ir import build, graph, printer, transform
+from adjoin.ir import build, graph, printer
 from adjoin.ir.dtypes import FLOAT64, DType
 from adjoin.language import nesting, sizes, stages, tracing
 from adjoin.language.nesting import Path
 from adjoin.language.scalar import Expr, axes_in, scalar
 from adjoin.language.tensor import Tensor
 from adjoin.transforms import gradient
+from adjoin.transforms.basis import Basis
 from adjoin.transforms.batching import moved
 from adjoin.transforms.values import filled, name_of, names_of, tensor_at
 
@@ -244,4 +245,4 @@ def _basis(like: graph.Tensor) -> tuple[graph.Tensor, Callable[[Parts], Parts]]:
     if not like.shape:
         return gradient.identity(like), list
     one = graph.placeholder(f"d_{like.name}", like.shape, like.dtype.arithmetic)
-    return one, transform.Substitution({one: gradient.identity(like)}, like.shape)
+    return one, Basis(one)
