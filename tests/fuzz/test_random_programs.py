@@ -44,6 +44,12 @@ def test_gradients_match_finite_differences(seed):
         check_differences(program, seed)
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_tangents_are_the_transpose_of_gradients(seed):
+    with shown("tangents", seed) as program:
+        CHECKS["tangents"](program, seed)
+
+
 @pytest.mark.parametrize("seed", FAMILY_SEEDS)
 @pytest.mark.parametrize("kind", [kind for kind in CHECKS if "-" in kind and kind not in GPU_CHECKS])
 def test_scans_and_contractions(kind, seed):

@@ -22,6 +22,7 @@ from tests.support.processors import as_processor, can_run
 from tests.support.random_loops import Loops, check_loops
 from tests.support.random_programs import FAMILIES, FLOATS, differentiate, generate
 from tests.support.random_schedules import REFUSED_WHEN_BUILT, random_schedule
+from tests.support.random_tangents import check_transpose, program_with_tangents
 from tests.support.random_twins import Twins
 
 ON_GPU_ONLY = (Note.WARPS, Note.WAYS, Note.ATOMIC, Note.SHARED_TILES, Note.LIBRARY)
@@ -162,14 +163,14 @@ def check_values(program, seed):
     assert_matches_reference(program, results)
 
 
-def check_differences(program, seed):
+def check_differences(program, seed, gradients="outputs"):
     """Compare each gradient with a central difference along a random direction, both by the reference target."""
     if "pairs" not in program.names:
         return
     rng, inputs = np.random.default_rng(seed), program.names["inputs"]
     outputs, heads = zip(*program.names["pairs"], strict=True)
     forward = adjoin.compile(list(program.arrays), outputs, target="reference")
-    backward = adjoin.compile(list(program.arrays), program.names["outputs"], target="reference")
+    backward = adjoin.compile(list(program.arrays), program.names[gradients], target="reference")
 
     def terms(x, change):
         values = forward(*{**program.arrays, x: np.asarray(program.arrays[x] + change)}.values())
@@ -187,6 +188,15 @@ def check_differences(program, seed):
                 break
         else:
             raise AssertionError(f"the slope along {x.name} is {slope}, but differences give {np.array(estimates)}")
+
+
+def check_tangents(program, seed):
+    """Finite differences confirm the gradients of a smooth program, and so its tangents too."""
+    if "directions" in program.names:
+        check_transpose(program)
+        if seed % 2 == 0:
+            check_differences(program, seed, "gradients")
+        check_values(program, seed // 2)
 
 
 def check_schedule(program, seed):
@@ -265,6 +275,8 @@ def check_twins(twins, seed):
 
 
 def program_for(name, seed):
+    if name == "tangents":
+        return program_with_tangents(seed)
     if name == "twins":
         return Twins(seed)
     if name.endswith("loops"):
@@ -304,4 +316,4 @@ GPU_CHECKS = {
     if not kind.endswith("differences")
 }
 GPU_CHECKS["gpu-loops"] = check_loops_on_gpu
-CHECKS |= {"twins": check_twins, "loops": check_loops_on_cpu, **GPU_CHECKS}
+CHECKS |= {"twins": check_twins, "loops": check_loops_on_cpu, "tangents": check_tangents, **GPU_CHECKS}
