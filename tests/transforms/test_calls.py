@@ -76,6 +76,12 @@ def test_a_pullback_keeps_the_values_of_its_call():
     assert (gradient.tolist(), of_integer, aux) == ([12, 48, 108], None, "aux")
 
 
+def test_a_pullback_can_be_transformed():
+    _, pullback = adjoin.vjp(lambda x, by: x * x * by, X, 0.1)
+    of_x, of_by = adjoin.vmap(pullback)(np.eye(3))
+    assert_allclose([*of_x, of_by], [*np.diag(0.2 * X), X * X], rtol=1e-15)
+
+
 def test_a_transform_keeps_the_settings_of_a_jitted_function(traced):
     inner = adjoin.jit(lambda x, by: cubes(x) if by > 0 else -cubes(x), static="by", dynamic={"x": ("n",)})
     assert [adjoin.grad(inner)(X[:n], -1.0).tolist() for n in (2, 3)] == [[-3, -12], [-3, -12, -27]]
@@ -201,6 +207,9 @@ MISTAKES = {
     "for 'x', which has the keys": (ArgumentError, lambda: adjoin.vmap(cubes, ({"b": 0},))({"a": X})),
     "differs from slice to slice": (ArgumentError, lambda: adjoin.vmap(cubes, out_axes=None)(X)),
     "'result' has no axis 1": (ShapeError, lambda: adjoin.vmap(cubes, out_axes=1)(X)),
+    "'x' at .* would be lost": (TraceError, lambda: adjoin.grad(lambda x: [cubes(x), x.__iadd__(1)][0])(X)),
+    "'row' at .* would be lost": (TraceError, lambda: adjoin.vmap(lambda row: row.__setitem__(0, 1))(X[None])),
+    r"'tensor\[0\]' is a set": (TraceError, lambda: adjoin.stop_gradient([{1.0}])),
     "a container already": (ArgumentError, lambda: adjoin.register_container(dict, id, id)),
 }
 

@@ -130,10 +130,6 @@ class Jitted(statics.Traceable):
             arrays.remember(self._shortcuts, key, (holds, _taking_all(call, arguments)))
         return call(*[leaf.array for leaf in leaves])
 
-    @property
-    def _settings(self) -> tuple[str | None, set[str], Dynamic]:
-        return self._options[:3]
-
     def __set_name__(self, owner: type, name: str) -> None:
         self.__class__ = JittedMethod
 

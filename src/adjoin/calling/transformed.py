@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import functools
 import types
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from adjoin.calling import frameworks, statics
 from adjoin.calling.jit import Jitted
 from adjoin.errors import ArgumentError, TraceError
 from adjoin.ir import graph, transform
-from adjoin.ir.expr import loads
-from adjoin.language import nesting, tracing
-from adjoin.language.complexes import Number
-from adjoin.language.scalar import Expr, is_integer
-from adjoin.language.tensor import Tensor
+from adjoin.ir.expr import Load
+from adjoin.language import nesting, stages, tracing
+from adjoin.language.operators import Operators
+from adjoin.language.scalar import Expr, is_integer, scalar
+from adjoin.language.tensor import Tensor, as_tensor
 from adjoin.transforms import batching, derivatives
 from adjoin.transforms.derivatives import Options
 
@@ -77,7 +77,7 @@ def _identity(fn: Function) -> Hashable:
     if isinstance(fn, types.MethodType):
         return _identity(fn.__func__), id(fn.__self__)
     if isinstance(fn, types.FunctionType) and not (fn.__defaults__ or fn.__kwdefaults__):
-        return id(fn.__code__), id(fn.__globals__), *map(id, fn.__closure__ or ())
+        return fn.__code__, id(fn.__globals__), *map(id, fn.__closure__ or ())
     return fn if isinstance(fn, Transformed) else id(fn)
 
 
@@ -91,7 +91,7 @@ def _jit(transformed: Transformed) -> Jitted:
     inner, are_ranks_kept = fn, apply in _ON_THE_SAME_ARGUMENTS
     while isinstance(inner, Transformed):
         inner, are_ranks_kept = inner._fn, are_ranks_kept and inner._apply in _ON_THE_SAME_ARGUMENTS
-    target, static, dynamic = inner._settings if isinstance(inner, Jitted) else (None, set(), None)
+    target, static, dynamic = inner._options[:3] if isinstance(inner, Jitted) else (None, set(), None)
     if apply is derivatives.jvp:
         return Jitted(_Applied(apply, fn, options, like=lambda primals, tangents: None), target, set(), None)
     return Jitted(_Applied(apply, fn, options, like=fn), target, static, dynamic if are_ranks_kept else None)
@@ -184,17 +184,27 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
 
 def _vjp(fn: Function, has_aux: bool, /, *primals: Any) -> tuple[Any, ...]:
     """The pullback keeps copies of the arrays, since they may change before it is called."""
-    copies = {path: leaf.copy() for path, leaf in nesting.leaves(primals, "").items() if isinstance(leaf, Tensor)}
+    given = nesting.leaves(primals, "")
+    copies = {path: leaf.copy() for path, leaf in given.items() if isinstance(leaf, Tensor)}
     call = derivatives.of_all(fn, has_aux, primals)
-    return call.result, _Backward(call, _nodes(primals)), copies, *call.aux
+    return (
+        call.result,
+        _Backward(call, {path: _nodes(leaf) for path, leaf in given.items() if isinstance(leaf, Operators)}),
+        copies,
+        *call.aux,
+    )
 
 
 class _Backward(statics.Traceable):
     """A pullback that is called after its trace has ended. It runs that graph again, so what was captured is fixed."""
 
-    def __init__(self, call: derivatives.Call, inputs: Sequence[graph.Tensor]) -> None:
+    def __init__(self, call: derivatives.Call, inputs: Mapping[nesting.Path, Sequence[graph.Tensor]]) -> None:
         def pullback(primals: Any, cotangent: Any) -> Any:
-            substitute = transform.Substitution(dict(zip(inputs, _nodes(primals), strict=True)))
+            given = nesting.leaves(primals, "")
+            pairs = (zip(nodes, _nodes(given[path]), strict=True) for path, nodes in inputs.items())
+            substitute = transform.Substitution(
+                {old: stages.converted(new, old.dtype) for some in pairs for old, new in some}
+            )
             found = call.pullback(cotangent)
             return nesting.map_leaves(lambda t, _: None if t is None else Tensor(*substitute(t.parts)), found)
 
@@ -208,12 +218,11 @@ class _Backward(statics.Traceable):
         return 0
 
 
-def _nodes(primals: Any) -> list[graph.Tensor]:
-    """What stands for each array and float of a call."""
-    found: list[Any] = []
-    for leaf in nesting.leaves(primals, "").values():
-        if isinstance(leaf, Number):
-            found += _nodes([leaf.real, leaf.imag])
-        elif isinstance(leaf, Tensor | Expr):
-            found += leaf.parts if isinstance(leaf, Tensor) else [read.source for read in loads([leaf.node])]
-    return found
+def _nodes(leaf: Any) -> Sequence[graph.Tensor]:
+    """What stands for an argument in a graph."""
+    match leaf:
+        case Expr(weak=True, node=Load(graph.Tensor() as number, ())):
+            return [number]
+        case float():
+            return [graph.define("scalar", (), scalar(leaf).node)]
+    return as_tensor(leaf).parts

@@ -13,6 +13,7 @@ from adjoin.errors import ArgumentError
 Path = tuple[Any, ...]
 IsLeaf = Callable[[Any], bool] | None  # says which containers are not to be opened
 
+_BUILTIN = tuple, list, dict, OrderedDict
 _registered: dict[type, tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]] = {}
 
 
@@ -42,14 +43,14 @@ def register_container(
             f"register_container is given {kind!r:.80}, {flatten!r:.80} and {unflatten!r:.80}. "
             "Give a class, and the two functions that take an instance apart and put it together."
         )
-    if kind in _registered or kind in (tuple, list, dict, OrderedDict):
+    if kind in _registered or kind in _BUILTIN:
         raise ArgumentError(f"{kind.__qualname__} is a container already. Register each class once.")
     _registered[kind] = flatten, unflatten
 
 
 def is_builtin(value: Any) -> bool:
     """Whether it is a tuple, a list, a dict or a named tuple."""
-    return type(value) in (tuple, list, dict, OrderedDict) or (isinstance(value, tuple) and hasattr(value, "_make"))
+    return type(value) in _BUILTIN or (isinstance(value, tuple) and hasattr(value, "_make"))
 
 
 def is_registered(value: Any) -> bool:
@@ -58,9 +59,16 @@ def is_registered(value: Any) -> bool:
 
 def is_container(value: Any) -> bool:
     kind = type(value)
-    if is_builtin(value) or kind in _registered:
+    if kind in _BUILTIN or kind in _registered:
         return True
-    return hasattr(kind, "__dataclass_fields__") and not kind.__module__.startswith("adjoin.")
+    if isinstance(value, tuple):
+        return hasattr(value, "_make")
+    # One that derives from a dict or the like holds more than its attributes.
+    return (
+        hasattr(value, "__dataclass_fields__")
+        and not isinstance(value, (type, dict, list, set, Exception))
+        and not kind.__module__.startswith("adjoin.")
+    )
 
 
 def flatten(box: Any) -> Flat:
@@ -97,19 +105,15 @@ def unflatten(like: Any, flat: Flat) -> Any:
     return made
 
 
-def _is_opened(value: Any, is_leaf: IsLeaf) -> bool:
-    return is_container(value) and not (is_leaf and is_leaf(value))
-
-
 def holds(value: Any, kind: type) -> bool:
     if not is_container(value):
         return isinstance(value, kind)
-    return any(holds(item, kind) for item in (value if type(value) in (tuple, list) else flatten(value).items.values()))
+    return any([holds(item, kind) for item in (value if type(value) is tuple else flatten(value).items.values())])
 
 
 def map_leaves(function: Callable[[Any, Path], Any], value: Any, path: Path = (), is_leaf: IsLeaf = None) -> Any:
     """The same nesting, with `function(leaf, the keys that lead to it)` for each leaf."""
-    if not _is_opened(value, is_leaf):
+    if not is_container(value) or (is_leaf and is_leaf(value)):
         return function(value, path)
     items, fixed = flatten(value)
     mapped = {key: map_leaves(function, item, (*path, key), is_leaf) for key, item in items.items()}
@@ -121,7 +125,7 @@ def leaves(value: Any, name: str, is_leaf: IsLeaf = None) -> dict[Path, Any]:
     found: dict[Path, Any] = {}
 
     def visit(item: Any, path: Path) -> None:
-        if _is_opened(item, is_leaf):
+        if is_container(item) and not (is_leaf and is_leaf(item)):
             for key, inner in flatten(item).items.items():
                 visit(inner, (*path, key))
         elif item is not None:
@@ -133,7 +137,7 @@ def leaves(value: Any, name: str, is_leaf: IsLeaf = None) -> dict[Path, Any]:
 
 def containers(value: Any, path: Path, is_leaf: IsLeaf = None) -> dict[Path, Any]:
     """`value` and the containers in it, by their paths."""
-    if not _is_opened(value, is_leaf):
+    if not is_container(value) or (is_leaf and is_leaf(value)):
         return {}
     inner = (containers(item, (*path, key), is_leaf) for key, item in flatten(value).items.items())
     return {path: value} | {at: box for boxes in inner for at, box in boxes.items()}
@@ -147,7 +151,7 @@ def describe(
     is_leaf: IsLeaf = None,
 ) -> object:
     """Like `map_leaves`, but the result can be a key. `of_fixed` describes the leaves of what is fixed."""
-    if not _is_opened(value, is_leaf):
+    if not is_container(value) or (is_leaf and is_leaf(value)):
         return function(value, path)
     if type(value) in (tuple, list):
         return type(value), *[describe(function, v, (*path, k), of_fixed, is_leaf) for k, v in enumerate(value)]

@@ -12,7 +12,7 @@ from adjoin.language import nesting, sizes
 from adjoin.language.nesting import Path
 from adjoin.language.scalar import is_integer
 from adjoin.language.tensor import Tensor
-from adjoin.transforms.values import filled, name_of, names_of, tensor_at
+from adjoin.transforms.values import check_updates, filled, name_of, names_of, tensor_at
 
 
 def vmap(fn: Callable[..., Any], in_axes: Any, out_axes: Any, axis_size: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -32,11 +32,14 @@ def vmap(fn: Callable[..., Any], in_axes: Any, out_axes: Any, axis_size: Any, /,
     size = _common_size(stacks, axis_size)
     slices = {s: graph.placeholder(nesting.show(p), s.shape[1:], s.dtype) for p, parts in stacks.items() for s in parts}
 
+    handles = {path: Tensor(*(slices[part] for part in parts)) for path, parts in stacks.items()}
+
     def sliced(leaf: Any, path: Path) -> Any:
-        return Tensor(*(slices[part] for part in stacks[path])) if path in stacks else leaf
+        return handles.get(path, leaf)
 
     given = [value if axes is None else nesting.map_leaves(sliced, value, (name,)) for name, value, axes in named]
     result = fn(*given[: len(args)], **dict(zip(kwargs, given[len(args) :], strict=True)))
+    check_updates(handles, result)
     substitute = transform.Substitution({one: stack for stack, one in slices.items()}, (size,))
     outputs = _with_axes(result, out_axes, ("result",), "out_axes")
     return filled(result, "result", {path: _stacked(substitute, *pair, path) for path, pair in outputs.items()})

@@ -20,7 +20,7 @@ from adjoin.language.tensor import Tensor
 from adjoin.transforms import gradient
 from adjoin.transforms.basis import Basis
 from adjoin.transforms.batching import moved
-from adjoin.transforms.values import filled, name_of, names_of, tensor_at
+from adjoin.transforms.values import check_updates, filled, name_of, names_of, tensor_at
 
 Function = Callable[..., Any]
 Parts = Sequence[graph.Tensor]
@@ -56,12 +56,14 @@ class Call:
         self._names = names_of(fn, args, kwargs)
         self._positions = _positions(options.argnums, len(args), fn)
         self.inputs: dict[Path, _Leaf] = {}
+        self._handles: dict[Path, Tensor] = {}
         given = list(args)
         for at in self._positions:
             given[at] = nesting.map_leaves(self._variable, args[at], (self._names[at],))
         context = tracing.current()
         with tracing.entered(replace(context, arguments=context.arguments.union(_flat(self.inputs)))):
             self.result = fn(*given, **kwargs)
+        check_updates(self._handles, self.result)
         self.aux: tuple[Any, ...] = ()
         if options.has_aux:
             if not isinstance(self.result, tuple | list) or len(self.result) != 2:
@@ -89,7 +91,7 @@ class Call:
                 )
             return value
         self.inputs[path] = _Leaf([graph.tabulate(name, part.shape, part) for part in parts], parts[0].dtype)
-        return Tensor(*self.inputs[path].parts)
+        return self._handles.setdefault(path, Tensor(*self.inputs[path].parts))
 
     def like_inputs(self, values: Mapping[Path, Any]) -> Any:
         found = tuple(filled(self._args[at], self._names[at], values) for at in self._positions)

@@ -23,8 +23,9 @@ from adjoin.language import callbacks, nesting, reduction, sizes, stages, tracin
 from adjoin.language.functions import cast
 from adjoin.language.operators import Operators
 from adjoin.language.overwrites import Parts
-from adjoin.language.scalar import Expr
+from adjoin.language.scalar import Expr, axes_in
 from adjoin.language.tensor import Tensor, as_node, as_tensor, is_array, is_complex, listed
+from adjoin.transforms.values import is_data, not_data
 
 Override = Mapping[Tensor, tuple[Sequence[Tensor], Callable[..., Any]]]
 
@@ -211,23 +212,26 @@ def ruled(tensor: graph.Tensor, rule: GradientRule) -> graph.Tensor:
 def stop_gradient(tensor: Any) -> Any:
     """The same values, with no derivative in either mode. `tensor` may be a container."""
 
-    def stop(leaf: Any, _: nesting.Path) -> Any:
+    def stop(leaf: Any, path: nesting.Path) -> Any:
         if isinstance(leaf, Expr):
             # The reads stay in the user's stage, under the conditions that guard them.
             [node] = reduction.map_sources([leaf.node], functools.cache(stopped))
             return Expr(node, leaf.element, leaf.weak)
         if isinstance(leaf, Operators) or (is_array(leaf) and tracing.current().is_jitted):
             return Tensor(*map(stopped, as_tensor(leaf).parts))
-        return _stopped_by_framework(leaf)
+        return _stopped_by_framework(leaf, path)
 
-    return nesting.map_leaves(stop, tensor)
+    return nesting.map_leaves(stop, tensor, ("tensor",))
 
 
-def _stopped_by_framework(value: Any) -> Any:
+def _stopped_by_framework(value: Any, path: nesting.Path) -> Any:
     if is_torch(value, "Tensor"):
         return value.detach()
-    jax = sys.modules.get("jax")
-    return jax.lax.stop_gradient(value) if jax and isinstance(value, jax.Array) else value
+    if (jax := sys.modules.get("jax")) and isinstance(value, jax.Array):
+        return jax.lax.stop_gradient(value)
+    if value is None or is_data(value):
+        return value
+    raise not_data(value, path, "given to stop_gradient")
 
 
 def stopped(tensor: graph.Tensor) -> graph.Tensor:
@@ -255,7 +259,7 @@ def custom_gradient(
 
     @functools.wraps(fn)
     def with_rule(*args: Any, **options: Any) -> Any:
-        given = [as_tensor(a).parts if _is_tensor(a) else () for a in args]
+        given = [*map(_differentiable_parts, args)]
         start = graph.next_serial()
         # Copies tell an argument from the same tensor captured, or passed twice.
         deps = [dep for parts in given for dep in parts]
@@ -265,7 +269,7 @@ def custom_gradient(
         context = replace(context, shares_arguments=False, arguments=context.arguments.union(own))
 
         def inputs() -> list[Any]:
-            return [a if t is None else t.copy() for t, a in zip(_grouped(own, given), args, strict=True)]
+            return [a if t is None else _as_given(t, a) for t, a in zip(_grouped(own, given), args, strict=True)]
 
         result = fn(*inputs(), **options)
         many = isinstance(result, tuple | list)
@@ -317,6 +321,16 @@ def _parts_of(value: Any, like: Parts) -> list[graph.Tensor | None]:
     return [None if part is None else _as_adjoint(part, of) for part, of in zip(parts, like, strict=False)]
 
 
-def _is_tensor(value: Any) -> bool:
-    """Elements such as `x[0]` count, but not weak scalars, whose dtype is still open."""
-    return isinstance(value, Tensor | np.ndarray) or (isinstance(value, Expr) and not value.weak)
+def _differentiable_parts(value: Any) -> Parts:
+    """Elements such as `x[0]` count. A weak scalar does only if it is made from what a transform differentiates."""
+    if not (isinstance(value, Expr) and value.weak):
+        return as_tensor(value).parts if isinstance(value, Tensor | np.ndarray | Expr) else ()
+    if not value.element.is_float or axes_in(value.node):
+        return ()
+    number = graph.define("scalar", (), value.node)
+    return () if tracing.current().arguments.isdisjoint(walks.walk([number], lambda t: t.stage.inputs)) else (number,)
+
+
+def _as_given(tensor: Tensor, given: Any) -> Any:
+    is_weak = isinstance(given, Expr) and given.weak
+    return Expr(tensor.node(), given.element, weak=True) if is_weak else tensor.copy()

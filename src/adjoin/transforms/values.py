@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from adjoin.errors import TraceError
-from adjoin.language import nesting
+from adjoin.language import nesting, overwrites
 from adjoin.language.nesting import Path
 from adjoin.language.operators import Operators
 from adjoin.language.scalar import SCALARS
@@ -43,12 +43,23 @@ def is_data(leaf: Any) -> bool:
 def tensor_at(leaf: Any, path: Path, what: str) -> Tensor:
     """`what` is done to it, as in "differentiated"."""
     if not is_data(leaf) and not hasattr(leaf, "__array__"):
-        raise TraceError(
-            f"{nesting.show(path)!r} is a {type(leaf).__qualname__}, so it cannot be {what}. Give arrays, alone or in "
-            "containers. Give another class to adjoin.register_container, and mark a dataclass's other fields with "
-            'field(metadata={"static": True}).'
-        )
+        raise not_data(leaf, path, what)
     return as_tensor(leaf)
+
+
+def not_data(leaf: Any, path: Path, what: str) -> TraceError:
+    return TraceError(
+        f"{nesting.show(path)!r} is a {type(leaf).__qualname__}, so it cannot be {what}. Give arrays, alone or in "
+        "containers. Give another class to adjoin.register_container, and mark a dataclass's other fields with "
+        'field(metadata={"static": True}).'
+    )
+
+
+def check_updates(handles: Mapping[Path, Tensor], result: Any) -> None:
+    """A transformed function writes to its own copies. As under `jit`, an update that no result uses is refused."""
+    outputs = [leaf for leaf in nesting.leaves(result, "").values() if isinstance(leaf, Operators)]
+    named = {nesting.show(path): handle for path, handle in handles.items()}
+    overwrites.check_used(named, lambda: [part for y in outputs for part in as_tensor(y).parts])
 
 
 def filled(template: Any, name: str, values: Mapping[Path, Any]) -> Any:

@@ -1,0 +1,1 @@
+"""Whole jobs in the plainest form that users write them, on Adjoin and its peers."""
