@@ -208,9 +208,8 @@ def main():
         for group in dict.fromkeys(case.group for case in cases):
             ratios = [speedup(table[case.name], ours) for case in cases if case.group == group]
             if all(ratios):
-                print(
-                    f"{ours}, {group}: {statistics.geometric_mean(ratios):.2f}x the fastest peer (worst {min(ratios):.2f}x)"
-                )
+                mean = statistics.geometric_mean(ratios)
+                print(f"{ours}, {group}: {mean:.2f}x the fastest peer (worst {min(ratios):.2f}x)")
     if args.json:
         args.json.write_text(json.dumps(table, indent=1))
     sys.exit(any("error" in row for rows in table.values() for row in rows.values()))

@@ -108,12 +108,12 @@ def test_what_has_no_derivative_is_refused_only_if_a_tangent_passes_through_it()
     assert_array_equal(adjoin.jacfwd(lambda x: x * np.floor(odd_total(x)))(X), 4 * numpy.eye(3))
 
 
-def test_the_tangent_of_a_scan_keeps_no_history():
+def test_the_tangent_of_a_scan_keeps_no_history(three_threads):
     def last(p):
         return adjoin.scan(lambda u, _: (u + 1e-3 * np.sin(u * p), None), p, length=100_000)[0]
 
-    plan = adjoin.jit(lambda p: adjoin.jvp(last, (p,), (p,))).explain(X)
-    assert int(re.search(r"scratch: ([\d,]+)", plan)[1].replace(",", "")) < 100_000
+    for fn in adjoin.jit(lambda p: adjoin.jvp(last, (p,), (p,))), adjoin.jacfwd(lambda p: last(p.prod())):
+        assert int(re.search(r"scratch: ([\d,]+)", fn.explain(X))[1].replace(",", "")) < 100_000
 
 
 @pytest.mark.parametrize("jacobian", [adjoin.jacfwd, adjoin.jacrev])

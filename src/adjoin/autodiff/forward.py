@@ -24,7 +24,7 @@ Tangents = Sequence[Tensor | None]
 
 
 def tangents(outputs: Sequence[Tensor], given: Mapping[Tensor, Tensor]) -> list[Tensor | None]:
-    """The tangent of each output, or None for zero, given those of some inputs. None is in half precision."""
+    """Each output's tangent, or None for zero, given those of some inputs. No tangent is in half precision."""
     known: dict[Tensor, Sequence[Tensor]] = dict.fromkeys(given, ())
 
     def sources(tensor: Tensor) -> Sequence[Tensor]:
@@ -32,7 +32,8 @@ def tangents(outputs: Sequence[Tensor], given: Mapping[Tensor, Tensor]) -> list[
 
     active = dependence.varying(outputs, given, sources)
     states = {t: _twin(t.stage, t) for t in known if t in active and t not in given and isinstance(t.stage, State)}
-    found: dict[Source, Tensor] = {**{t: twin.outputs[0] for t, twin in states.items()}, **given}
+    found: dict[Source, Tensor] = {t: twin.outputs[0] for t, twin in states.items()}
+    found.update(given.items())
     roots = [*outputs, *(state.stage.inputs[0] for state in states)]
     applied: set[GradientRule] = set()
     with graph.backward_pass():
@@ -74,7 +75,7 @@ def _of_stage(tensor: Tensor, found: Mapping[Source, Tensor]) -> Tensor | None:
     if stage.reducer is None:
         assert isinstance(stage, Compute)
         value = push_forward(stage.values[tensor.position], found, tensor(*stage.axes))
-        return value and _twin(stage, tensor, values=(value,)).outputs[0]
+        return _twin(stage, tensor, values=(value,)).outputs[0] if value else None
     match stage.reducer.kind:
         case "sum":
             return _of_sum(tensor, found)

@@ -81,7 +81,7 @@ def _identity(fn: Function) -> Hashable:
     return fn if isinstance(fn, Transformed) else id(fn)
 
 
-def _key_of_option(value: Any, _: nesting.Path) -> Hashable:
+def _key_of_option(value: Any, _: nesting.Path) -> object:
     return (type(value), value) if is_integer(value) or isinstance(value, bool | Options) else id(value)
 
 
@@ -90,7 +90,8 @@ def _jit(transformed: Transformed) -> Jitted:
     apply, fn, options = transformed._apply, transformed._fn, transformed._options
     inner, are_ranks_kept = fn, apply in _ON_THE_SAME_ARGUMENTS
     while isinstance(inner, Transformed):
-        inner, are_ranks_kept = inner._fn, are_ranks_kept and inner._apply in _ON_THE_SAME_ARGUMENTS
+        are_ranks_kept &= inner._apply in _ON_THE_SAME_ARGUMENTS
+        inner = inner._fn
     target, static, dynamic = inner._options[:3] if isinstance(inner, Jitted) else (None, set(), None)
     if apply is derivatives.jvp:
         return Jitted(_Applied(apply, fn, options, like=lambda primals, tangents: None), target, set(), None)

@@ -168,7 +168,7 @@ def _matched(leaves: Mapping[Path, _Leaf], primal: Any, name: str, value: Any, w
     if not set(floats) <= given.keys() <= known.keys():
         has, needs = (", ".join(map(nesting.show, paths)) or "nothing" for paths in (given, floats))
         raise ArgumentError(f"the {what} has values for {has:.200}, but needs them for {needs:.200}. Nest it alike.")
-    found = {}
+    found: dict[Path, Parts] = {}
     for path in floats:
         wanted, one = leaves[path].parts, given[path]
         dtype = wanted[0].dtype.arithmetic

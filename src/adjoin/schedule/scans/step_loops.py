@@ -66,11 +66,17 @@ def gather_chunks(units: list[Nest], segment: Segment) -> list[Nest]:
         if not is_linked or len(first) + len(second) > TUNING.most_in_chunk:
             return False
         fused = Group(sorted(first + second, key=position.__getitem__), segment.machine)
-        return fused.timing is not None and (is_well_divided(fused) or not any(map(is_well_divided, scans)))
+        return fused.timing is not None and (is_well_divided(fused) or not any(map(_needs_threads, scans)))
 
     # Going backward gathers chains of producers, and going forward chains of consumers.
     groups = cluster_nests(units, allows, allows, backward_rounds=1) if _has_steps(units) else [[u] for u in units]
     return [joined(ChunkLoop, group) if _has_steps(group) else group[0] for group in groups]
+
+
+def _needs_threads(scan: Group) -> bool:
+    """Not if a step fits in one vector, as that of a Jacobian with a few columns does."""
+    widest = max(estimate.points(a for a in nest.axes if a is not scan.time) for nest in scan.nests)
+    return widest > scan.machine.lanes(4) and is_well_divided(scan)
 
 
 def _has_steps(units: Sequence[Nest]) -> bool:
