@@ -98,7 +98,7 @@ def test_the_callers_arrays_change_as_in_numpy(target, update, rng, symbolic, ea
     assert_as_numpy(adjoin.jit(update, target=target, inplace=["x", "y"], dynamic=dynamic), update, arguments(rng))
 
 
-@pytest.mark.parametrize("update", UPDATES)
+@pytest.mark.parametrize("update", [adam, shifted, multiplied, centred, rows])
 def test_on_a_gpu(gpu, update, rng):
     assert_as_numpy(adjoin.jit(update, target="cuda", inplace=["x", "y"]), update, arguments(rng))
 

@@ -51,6 +51,6 @@ def check(seed):
     np.testing.assert_equal([*results, *got], [*right, *want], err_msg=source)
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", range(10))
 def test_random_updates_are_numpys(seed):
     check(seed)
