@@ -126,6 +126,17 @@ def test_an_update_in_place_is_seen_through_other_names_and_slices(text, run):
     assert_array_equal(run(names["f"], x), names["f"](x.copy()), strict=True)
 
 
+def test_the_real_part_is_not_used_after_an_update_of_the_whole():
+    def stale(x):
+        z = (x * 1j)[2:].copy()
+        part = z.real
+        z[:1] = 5
+        return part
+
+    with pytest.raises(TraceError, match="used after the update in place"):
+        adjoin.jit(stale)(np.ones(5))
+
+
 def test_an_update_that_numpy_refuses_is_refused():
     def halved(n):
         n *= 0.5

@@ -55,7 +55,7 @@ class Aliases:
     """The tensors that would share memory with one in NumPy, and what has been written to it."""
 
     base: Handle | None = None
-    view: graph.Tensor | None = None  # its first node, which reads `base`
+    reads: graph.Compute | None = None  # its first stage, if that only reads `base`
     keys: Sequence[Any] | None = None  # with which `base` was sliced, if it was
     views: list[weakref.ref[Handle]] = field(default_factory=list)
     written_at: Origin | None = None
@@ -68,7 +68,9 @@ def aliases(tensor: Handle) -> Aliases:
 
 
 def note_view(base: Handle, view: Handle, keys: Sequence[Any] | None) -> None:
-    view._aliases = Aliases(base, view._parts[0], keys)
+    stage = view._parts[0].stage
+    reads = stage if isinstance(stage, graph.Compute) and stage.inputs[:1] == base._parts[:1] else None
+    view._aliases = Aliases(base, reads, keys)
     aliases(base).views.append(weakref.ref(view))
 
 
@@ -123,8 +125,8 @@ def _views(tensor: Handle) -> list[Handle]:
 def _is_spared(view: Handle, written: Handle) -> bool:
     """Whether it is the one that was written, or is sure to have no element of that, as two parts of a split are."""
     boxes = []
-    for node in (aliases(view).view, aliases(written).view):
-        match node and node.stage:
+    for stage in (aliases(view).reads, aliases(written).reads):
+        match stage:
             case graph.Compute(axes=axes, values=(Load(_, indices),)):
                 boxes.append([None if position.reads else index.span(position, axes) for position in indices])
             case _:

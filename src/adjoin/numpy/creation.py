@@ -69,7 +69,7 @@ def copy(a: Any) -> Tensor:
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Tensor:
     """A tensor with the values of an array in the CPU's memory."""
-    return asarray(x if isinstance(x, Array) else np.from_dlpack(x), copy=copy)
+    return asarray(np.from_dlpack(x) if hasattr(x, "__dlpack__") and not isinstance(x, Array) else x, copy=copy)
 
 
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:

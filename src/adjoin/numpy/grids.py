@@ -9,7 +9,7 @@ from typing import Any
 from adjoin import te
 from adjoin.errors import ArgumentError
 from adjoin.ir import dtypes
-from adjoin.language import sizes
+from adjoin.language import callbacks, sizes
 from adjoin.language.methods import namespace
 from adjoin.language.tensor import Tensor
 from adjoin.numpy import arithmetic, creation, joining, layout, operands
@@ -99,6 +99,7 @@ def ix_(*args: Any) -> tuple[Tensor, ...]:
 
 def fromfunction(function: Callable[..., Any], shape: Any, *, dtype: Any = None) -> Any:
     """`function` of the grids of indices, which are floats by default."""
+    callbacks.signature(function, "the function of fromfunction", "lambda i, j: i + j")
     return function(*indices(shape, operands.or_default(dtype)))
 
 

@@ -141,3 +141,10 @@ def is_empty(x: Tensor, axes: Any = None) -> bool:
     """Whether one of the axes has the size 0. A symbolic size is judged by the traced call."""
     tests = (logic.equal(x.parts[0].shape[at], 0) for at in axes_of(x, axes))
     return any(test is TRUE or (test is not FALSE and tracing.decide(test)) for test in tests)
+
+
+def items(name: str, value: Any) -> list[Any]:
+    """Those of a list, or the rows of a tensor."""
+    if not isinstance(value, tuple | list | range) and not getattr(value, "ndim", 0):
+        raise ArgumentError(f"{name} got {value!r:.80}. Give a list.")
+    return list(value)

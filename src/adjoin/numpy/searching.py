@@ -58,7 +58,7 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Tens
     """Where each of `v` would go in the sorted vector `a`: before its equals, or with "right" after them."""
     operands.choice("side", side, ("left", "right"))
     table = of_rank("searchsorted", a, 1, 1)
-    table, values = _comparable(table if sorter is None else table[as_tensor(sorter)], v)
+    table, values = _comparable(table if sorter is None else table[of_rank("sorter=", sorter, 1, 1)], v)
     return _search(table, values, side)
 
 
@@ -139,7 +139,9 @@ def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None) -> Any:
     if as_tensor(bins).ndim:
         return of_rank("the bins of a histogram", bins, 1, 1)
     dtype, [x] = operands.widened(a)
-    if (range is not None and len(range) != 2) or index.proves_le(sizes.size(bins, "a histogram"), 0):
+    if (range is not None and len(operands.items("range=", range)) != 2) or index.proves_le(
+        sizes.size(bins, "a histogram"), 0
+    ):
         raise ArgumentError(f"histogram has bins={bins} and range={range}. Give 1 or more, and a pair (low, high).")
     if range is None:
         range = (0, 1) if operands.is_empty(x) else (reductions.min(x), reductions.max(x))

@@ -83,7 +83,7 @@ def put_along_axis(arr: Any, indices: Any, values: Any, axis: int) -> None:
 
 def choose(a: Any, choices: Any, mode: str = "raise") -> Tensor:
     """Each element of `choices[n]`, where `n` is that of `a`."""
-    ids, *options = layout.broadcast_arrays(_integers(a), *operands.promoted(*choices))
+    ids, *options = layout.broadcast_arrays(_integers(a), *operands.promoted(*operands.items("choose", choices)))
     table, count = joining.stack(options, -1), len(options)
     operands.choice("mode", mode, ("raise", "clip", "wrap"))
     ids = ids.astype("int64")
@@ -93,7 +93,8 @@ def choose(a: Any, choices: Any, mode: str = "raise") -> Tensor:
 
 def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     """Each element from the first choice whose condition holds, or else `default`."""
-    if len(condlist) != len(choicelist) or not len(condlist):
+    condlist, choicelist = operands.items("select", condlist), operands.items("select", choicelist)
+    if len(condlist) != len(choicelist) or not condlist:
         raise ArgumentError(f"select got {len(condlist)} conditions and {len(choicelist)} choices. Give one for each.")
     result, *choices = operands.promoted(default, *choicelist)
     for condition, choice in reversed(list(zip(condlist, choices, strict=True))):
@@ -108,6 +109,7 @@ def piecewise(x: Any, condlist: Any, funclist: Any) -> Any:
     """
     values = own(x)
     conditions = list(condlist) if isinstance(condlist, list | tuple) else [condlist]
+    funclist = operands.items("piecewise", funclist)
     pieces = [operands.converted(piece(values) if callable(piece) else piece, values.dtype) for piece in funclist]
     default = pieces.pop() if len(pieces) == len(conditions) + 1 else creation.zeros_like(values)
     return creation.full_like(values, select(conditions[::-1], pieces[::-1], default))
@@ -124,6 +126,7 @@ def unravel_index(indices: Any, shape: Any) -> tuple[Any, ...]:
 def ravel_multi_index(multi_index: Any, dims: Any) -> Any:
     """The positions in a flattened tensor of shape `dims` of an index on each axis."""
     extents, flat = sizes.public(sizes.shape(dims, "ravel_multi_index")), 0
+    multi_index = operands.items("ravel_multi_index", multi_index)
     if len(multi_index) != len(extents):
         raise ShapeError(
             f"ravel_multi_index got {len(multi_index)} indices for the shape {extents}. Give one for each."

@@ -89,7 +89,7 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
 def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * math.pi) -> Any:
     """`p` with multiples of `period` added, so that neighbours differ by at most `discont`, or half a period."""
     dtype, [x] = operands.widened(p)
-    at, half = axis_of(x, axis), period / 2
+    at, half = axis_of(x, axis), arithmetic.divide(period, 2)
     jumps = diff(x, axis=at)
     wrapped = (jumps + half) % period - half
     wrapped = arithmetic.where((wrapped == -half) & (jumps > 0), half, wrapped)

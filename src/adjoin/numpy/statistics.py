@@ -25,7 +25,7 @@ def _variance(a: Any, axis: Any, dtype: Any, ddof: Any, keepdims: bool, where: A
         count: Any = math.prod(x.shape[at] for at in operands.axes_of(x, axis))
     else:
         count = reductions.count_nonzero(reductions.mask_of(x, where), axis, keepdims=keepdims)
-    return total / te.max(count - ddof, 0), operands.real_dtype(result)
+    return total / te.max(arithmetic.subtract(count, ddof), 0), operands.real_dtype(result)
 
 
 def _either(ddof: Any, correction: Any) -> Any:
