@@ -139,3 +139,8 @@ def test_a_symbolic_size_of_zero_gives_what_numpy_does():
     for other in (x, x[:0]):
         for got, want in zip(function(x, other), edges(np, x, other), strict=True):
             assert_array_equal(got, want, strict=True)
+
+
+def test_an_exponential_that_underflows_keeps_the_nan_of_its_angle():
+    z = np.array([complex(-1e4, np.nan), complex(-1e4, np.inf), complex(-np.inf, np.nan)])
+    assert_array_equal(np.asarray(anp.exp(anp.asarray(z))), np.exp(z))

@@ -137,7 +137,9 @@ def _overflows(x: Expr) -> Any:
 def _exp(z: Pair) -> Pair:
     x, y = _both(z)
     size = apply("exp", _where(_overflows(x), x * 0.5, x))
-    return Pair(*(_product(size, turn, _where(_overflows(x), size, 1)) for turn in _turn(x, y)))
+    # Only a size that is exactly 0 needs no angle. One that has underflowed must not hide a NaN.
+    turns = [_where((x == -math.inf) & ~_is_finite(y), 1, turn) for turn in _turn(x, y)]
+    return Pair(*(_where(turn != turn, turn, _product(size, turn, _where(_overflows(x), size, 1))) for turn in turns))
 
 
 def _expm1(z: Pair) -> Pair:

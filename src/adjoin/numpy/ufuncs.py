@@ -34,21 +34,19 @@ def _at(combine: str) -> Callable[[Any, Any, Any], None]:
 
 _BINARY = """add subtract multiply divide floor_divide remainder power maximum minimum hypot logaddexp equal not_equal
 less less_equal greater greater_equal logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor"""
-_ALONG_AN_AXIS: dict[str, dict[str, Callable[..., Any]]] = {
-    "reduce": {
-        "add": reductions.sum,
-        "multiply": reductions.prod,
-        "maximum": reductions.max,
-        "minimum": reductions.min,
-        "logical_and": reductions.all,
-        "logical_or": reductions.any,
-    },
-    "accumulate": {
-        "add": cumulative.cumsum,
-        "multiply": cumulative.cumprod,
-        "maximum": functools.partial(_running_extreme, "maximum"),
-        "minimum": functools.partial(_running_extreme, "minimum"),
-    },
+_REDUCE: dict[str, Callable[..., Any]] = {
+    "add": reductions.sum,
+    "multiply": reductions.prod,
+    "maximum": reductions.max,
+    "minimum": reductions.min,
+    "logical_and": reductions.all,
+    "logical_or": reductions.any,
+}
+_ACCUMULATE: dict[str, Callable[..., Any]] = {
+    "add": cumulative.cumsum,
+    "multiply": cumulative.cumprod,
+    "maximum": functools.partial(_running_extreme, "maximum"),
+    "minimum": functools.partial(_running_extreme, "minimum"),
 }
 
 
@@ -56,7 +54,8 @@ def add_methods(names: Mapping[str, Any]) -> None:
     methods: dict[str, dict[str, Any]] = {
         "outer": {name: _outer(names[name]) for name in _BINARY.split()},
         "at": {"add": _at("add"), "maximum": _at("max"), "minimum": _at("min")},
-        **{kind: {name: _on_axis_0(f) for name, f in some.items()} for kind, some in _ALONG_AN_AXIS.items()},
+        "reduce": {name: _on_axis_0(function) for name, function in _REDUCE.items()},
+        "accumulate": {name: _on_axis_0(function) for name, function in _ACCUMULATE.items()},
     }
     for kind, some in methods.items():
         for name, method in some.items():
