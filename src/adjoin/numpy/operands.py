@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from adjoin.errors import ArgumentError, ShapeError, TraceError, user_origin
-from adjoin.ir import dtypes, graph, logic
+from adjoin.ir import build, dtypes, graph, index, logic
 from adjoin.ir.expr import FALSE, TRUE
 from adjoin.ir.requirements import required
 from adjoin.language import sizes, tracing
 from adjoin.language.methods import Array
-from adjoin.language.scalar import SCALARS, Expr, check_integer, common_dtype, is_integer, scalar
+from adjoin.language.scalar import SCALARS, Expr, apply, check_integer, common_dtype, is_integer, scalar
 from adjoin.language.tensor import Tensor, as_tensor, broadcast, is_complex
 
 
@@ -131,10 +131,18 @@ def writable(name: str, value: Any) -> Tensor:
     return value
 
 
-def checked(integers: Any, holds: Any, complaint: str) -> Any:
-    """The same integers. A call that needs one where `holds` is false raises."""
-    text = f"at {user_origin()}, {complaint}. Check the data."
-    return broadcast("checked", lambda x, ok: Expr(required(ok.node, x.node, text)), [integers, holds])
+def provided(values: Any, holds: Any, complaint: str) -> Any:
+    """The same values. A call that needs one where `holds` is false raises with the complaint."""
+
+    def formula(x: Expr, ok: Expr) -> Expr:
+        return apply("select", Expr(build.op("eq", required(ok.node, index.ZERO, complaint), index.ZERO)), x, False)
+
+    return broadcast("checked", formula, [values, holds])
+
+
+def checked(values: Any, holds: Any, trouble: str) -> Any:
+    """As `provided`, with the user's line in the complaint."""
+    return provided(values, holds, f"at {user_origin()}, {trouble}. Check the data.")
 
 
 def is_empty(x: Tensor, axes: Any = None) -> bool:

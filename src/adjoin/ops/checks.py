@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -211,13 +210,3 @@ def number(name: str, value: Any, *, above: float = -math.inf, least: float = -m
         return real
     limit = f" above {above:g}" if above > -math.inf else f" of {least:g} or more" if least > -math.inf else ""
     raise _refuse(name, value, f"a finite number{limit}")
-
-
-def provided(tensor: Tensor, holds: Any, complaint: str) -> Tensor:
-    """`tensor`, for a setting that is data. Where `holds` fails, a call that needs it raises with the complaint.
-
-    Compiled code can stop only at a read that is out of bounds, so a failure reads past the end of a table.
-    """
-    table = Tensor(replace(as_node(np.ones(1, np.bool_)).stage, complaint=complaint).outputs[0])
-    checked: Tensor = topi.where(topi.take(table, (~holds).astype("int32")), tensor, te.const(0, tensor.dtype))
-    return checked

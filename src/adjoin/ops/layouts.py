@@ -11,6 +11,7 @@ from typing import Any
 
 from adjoin import te, topi
 from adjoin.language.tensor import Data, Tensor
+from adjoin.numpy.operands import provided
 from adjoin.ops import checks
 from adjoin.ops.define import operator
 
@@ -66,7 +67,7 @@ def from_nc1hwc0(x: Data, channels: int, data_format: str = "NCHW") -> Any:
         checks.integer("channels", channels, max((blocks - 1) * C0 + 1, 0), blocks * C0)
     else:  # too many are out of bounds, but too few would only drop blocks
         complaint = "'channels' leaves whole blocks of the NC1HWC0 image unused. Give the number before its padding."
-        x = checks.provided(x, channels > (blocks - 1) * C0, complaint)
+        x = provided(x, channels > (blocks - 1) * C0, complaint)
     shape = batch, channels, height, width
     image = te.compute(shape, lambda n, c, h, w: x[n, c // C0, h, w, c % C0], name="from_nc1hwc0")
     return (nchw_to_nhwc(image) if data_format == "NHWC" else image).astype(dtype)

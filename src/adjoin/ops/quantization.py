@@ -7,6 +7,7 @@ from typing import Any
 
 from adjoin import te, topi
 from adjoin.language.tensor import Data, Tensor
+from adjoin.numpy.operands import provided
 from adjoin.ops import checks
 from adjoin.ops.define import operator
 from adjoin.transforms.gradient import custom_gradient
@@ -22,8 +23,8 @@ def simulated_quantize(x: Data, scale: Data, lo: Data, hi: Data) -> Any:
     dtype, [x, scale, lo, hi] = checks.widened(x=x, scale=scale, lo=lo, hi=hi)
     checks.spread(x, scale, lo, hi)  # so that a wrong shape is reported under its own name
     is_step = (scale > 0) & topi.isfinite(scale)
-    scale = checks.provided(scale, is_step, "the 'scale' to quantise by is not usable. Give finite numbers above 0.")
-    lo = checks.provided(lo, lo <= hi, "the 'lo' to quantise to is above 'hi', or one is NaN. Give the lower first.")
+    scale = provided(scale, is_step, "the 'scale' to quantise by is not usable. Give finite numbers above 0.")
+    lo = provided(lo, lo <= hi, "the 'lo' to quantise to is above 'hi', or one is NaN. Give the lower first.")
     return (scale * topi.round(topi.maximum(topi.minimum(x / scale, hi), lo))).astype(dtype)
 
 

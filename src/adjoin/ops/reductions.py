@@ -12,6 +12,7 @@ from typing import Any
 from adjoin import te, topi
 from adjoin.ir import graph
 from adjoin.language.tensor import Data, Tensor
+from adjoin.numpy.operands import provided
 from adjoin.ops import checks
 from adjoin.ops.define import operator
 
@@ -86,9 +87,7 @@ def histogram_fixed_width_d(x: Data, range: Data, nbins: int, dtype: str = "int3
     given, [x, ends] = checks.widened((*checks.FLOATS, "int32"), x=x, range=range)
     checks.shape(ends, (2,))
     is_range = (ends[:1] < ends[1:]) & topi.isfinite(ends[:1]) & topi.isfinite(ends[1:])
-    ends = checks.provided(
-        ends, is_range, "the 'range' of a histogram is not usable. Give finite ends, the lower first."
-    )
+    ends = provided(ends, is_range, "the 'range' of a histogram is not usable. Give finite ends, the lower first.")
     lo, hi = ends[0], ends[1]
     if given == "int32":  # exactly, which no float could
         bins = nbins * (x.astype("int64") - lo) // (hi.astype("int64") - lo)

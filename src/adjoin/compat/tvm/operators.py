@@ -20,7 +20,7 @@ from adjoin.nn import activations
 def cast(x: Any, dtype: Any) -> Any:
     """Always a new stage, so that the result can be scheduled, and listed beside `x` as an argument."""
     result = topi.cast(x, dtype)
-    return topi.identity(x) if result is x and isinstance(x, Tensor) else result
+    return topi.identity(x) if isinstance(x, Tensor) and result.node is x.node else result
 
 
 def take(a: Any, indices: Any, axis: int | None = None, batch_dims: int = 0, mode: str = "clip") -> Tensor:
