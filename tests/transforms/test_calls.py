@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from torch.autograd import forward_ad
 
 import adjoin
 from adjoin import te
 from adjoin.calling import traces
-from adjoin.errors import ArgumentError, DTypeError, GradientError, ShapeError, TraceError
+from adjoin.errors import ArgumentError, DTypeError, GradientError, ScanError, ShapeError, TraceError
 
 X = np.array([1.0, -2.0, 3.0])
 
@@ -108,6 +109,29 @@ def test_pytorch_differentiates_and_compiles_a_transform():
     assert_allclose(torch.autograd.grad(compiled(x).sum(), x)[0], 6 * X**2)
 
 
+def test_torch_compile_takes_forward_mode_and_a_transform_that_it_makes():
+    squared = adjoin.jit(lambda x: x * x)
+
+    def of_dual(x):
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(squared(forward_ad.make_dual(x, x))).tangent
+
+    models = of_dual, lambda x: torch.func.jvp(squared, (x,), (x,))[1], lambda x: adjoin.grad(cubes)(x)
+    got = [torch.compile(model, backend="aot_eager")(torch.tensor(X)) for model in models]
+    assert_allclose(torch.stack(got), np.outer([2, 2, 3], X**2))
+
+
+def test_jax_takes_the_tangent_of_a_loop_that_has_no_gradient():
+    root = adjoin.jit(lambda a: adjoin.while_loop(lambda x: abs(x * x - a) > 1e-14, lambda x: (x + a / x) / 2, a))
+    assert_allclose(jax.jacfwd(root)(jax.numpy.array(4.0)), 0.25)
+    with pytest.raises(GradientError, match="no bound on its steps"):
+        jax.grad(root)(jax.numpy.array(4.0))
+
+
+def test_a_pullback_keeps_a_complex_number():
+    assert_allclose(adjoin.vjp(lambda z, by: z * z * by, X + 1j, 2j)[1](X)[0], 4j * (X + 1j) * X)
+
+
 def test_stop_gradient_stops_that_of_jax():
     assert jax.grad(lambda x: x * adjoin.stop_gradient([x])[0])(3.0) == 3
 
@@ -129,6 +153,10 @@ class Model:
     @functools.cached_property  # noqa: TID251
     def total(self):
         return self.w.sum()
+
+    @adjoin.grad
+    def slopes(self):
+        return cubes(self.w)
 
     def apply(self):
         return self.total + self.doubled.sum() * self.rate + OFFSET * len(self.name)
@@ -157,6 +185,15 @@ def test_a_frozen_dataclass_of_numbers_is_fixed_but_has_a_gradient():
     settings = Frozen(2.0, 3.0)
     assert adjoin.jit(lambda x, s: s if s.a > 0 else x)(X, settings) is settings
     assert adjoin.grad(lambda s: s.a * s.b)(settings) == Frozen(3, 2)
+
+
+def test_a_transform_of_a_method_is_a_method():
+    assert_array_equal(Model(X).slopes().w, 3 * X**2)
+
+
+def test_a_step_may_not_change_a_static_field():
+    with pytest.raises(ScanError, match=r"static fields .*'name': ''.* but returns .*'name': 'new'"):
+        adjoin.jit(lambda xs: adjoin.scan(lambda c, x: (Model(c.w, c.rate, "new"), None), Model(xs), xs))(X)
 
 
 def test_a_change_to_a_dataclass_argument_is_refused():
@@ -210,6 +247,7 @@ MISTAKES = {
     "'x' at .* would be lost": (TraceError, lambda: adjoin.grad(lambda x: [cubes(x), x.__iadd__(1)][0])(X)),
     "'row' at .* would be lost": (TraceError, lambda: adjoin.vmap(lambda row: row.__setitem__(0, 1))(X[None])),
     r"'tensor\[0\]' is a set": (TraceError, lambda: adjoin.stop_gradient([{1.0}])),
+    "vmap updates 'x' in place": (TraceError, lambda: adjoin.vmap(lambda x, y: x.__iadd__(y), (None, 0))(X, X)),
     "a container already": (ArgumentError, lambda: adjoin.register_container(dict, id, id)),
 }
 

@@ -13,9 +13,11 @@ from adjoin.errors import ArgumentError, TraceError
 from adjoin.ir import graph, transform
 from adjoin.ir.expr import Load
 from adjoin.language import nesting, stages, tracing
+from adjoin.language.complexes import Number
 from adjoin.language.operators import Operators
 from adjoin.language.scalar import Expr, is_integer, scalar
 from adjoin.language.tensor import Tensor, as_tensor
+from adjoin.once import cached_property
 from adjoin.transforms import batching, derivatives
 from adjoin.transforms.derivatives import Options
 
@@ -40,8 +42,8 @@ class Transformed(statics.Traceable):
             )
         functools.update_wrapper(self, fn, updated=())
         self._apply, self._fn, self._options = apply, fn, options
-        self._key = apply, _identity(fn), nesting.describe(_key_of_option, options, ())
         self._jitted: Jitted | None = None
+        self._is_made_in_dynamo = frameworks.is_in_dynamo()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if frameworks.is_in_dynamo():
@@ -62,6 +64,13 @@ class Transformed(statics.Traceable):
         self._jitted = self._jitted or _jit(self)
         return self._jitted
 
+    @cached_property
+    def _key(self) -> Hashable:
+        return self._apply, _identity(self._fn), nesting.describe(_key_of_option, self._options, ())
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.__class__ = TransformedMethod
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Transformed) and self._key == other._key
 
@@ -70,6 +79,13 @@ class Transformed(statics.Traceable):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Transformed, (self._apply, self._fn, *self._options)
+
+
+class TransformedMethod(Transformed):
+    """A class apart, for the reason that `JittedMethod` is."""
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
 
 
 def _identity(fn: Function) -> Hashable:
@@ -224,6 +240,8 @@ def _nodes(leaf: Any) -> Sequence[graph.Tensor]:
     match leaf:
         case Expr(weak=True, node=Load(graph.Tensor() as number, ())):
             return [number]
+        case Number() | complex():
+            return [*_nodes(leaf.real), *_nodes(leaf.imag)]
         case float():
             return [graph.define("scalar", (), scalar(leaf).node)]
     return as_tensor(leaf).parts

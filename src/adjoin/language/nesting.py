@@ -143,6 +143,12 @@ def containers(value: Any, path: Path, is_leaf: IsLeaf = None) -> dict[Path, Any
     return {path: value} | {at: box for boxes in inner for at, box in boxes.items()}
 
 
+def fixed_parts(value: Any, name: str) -> dict[Path, Any]:
+    """What each container holds besides its items, where that is anything."""
+    found = {path: flatten(box).fixed for path, box in containers(value, (name,)).items()}
+    return {path: fixed for path, fixed in found.items() if fixed is not None and fixed != {}}
+
+
 def describe(
     function: Callable[[Any, Path], object],
     value: Any,

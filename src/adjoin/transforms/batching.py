@@ -8,7 +8,7 @@ from typing import Any
 from adjoin.errors import ArgumentError, ShapeError
 from adjoin.ir import graph, printer, transform
 from adjoin.ir.expr import Expr
-from adjoin.language import nesting, sizes
+from adjoin.language import nesting, overwrites, sizes
 from adjoin.language.nesting import Path
 from adjoin.language.scalar import is_integer
 from adjoin.language.tensor import Tensor
@@ -32,13 +32,14 @@ def vmap(fn: Callable[..., Any], in_axes: Any, out_axes: Any, axis_size: Any, /,
     size = _common_size(stacks, axis_size)
     slices = {s: graph.placeholder(nesting.show(p), s.shape[1:], s.dtype) for p, parts in stacks.items() for s in parts}
 
-    handles = {path: Tensor(*(slices[part] for part in parts)) for path, parts in stacks.items()}
+    with overwrites.in_body("the function of vmap"):
+        handles = {path: Tensor(*(slices[part] for part in parts)) for path, parts in stacks.items()}
 
-    def sliced(leaf: Any, path: Path) -> Any:
-        return handles.get(path, leaf)
+        def sliced(leaf: Any, path: Path) -> Any:
+            return handles.get(path, leaf)
 
-    given = [value if axes is None else nesting.map_leaves(sliced, value, (name,)) for name, value, axes in named]
-    result = fn(*given[: len(args)], **dict(zip(kwargs, given[len(args) :], strict=True)))
+        given = [value if axes is None else nesting.map_leaves(sliced, value, (name,)) for name, value, axes in named]
+        result = fn(*given[: len(args)], **dict(zip(kwargs, given[len(args) :], strict=True)))
     check_updates(handles, result)
     substitute = transform.Substitution({one: stack for stack, one in slices.items()}, (size,))
     outputs = _with_axes(result, out_axes, ("result",), "out_axes")

@@ -103,6 +103,11 @@ def matched(source: str, expected: Nested, verb: str, value: Any, advice: str) -
             f"{source} {', '.join(map(nesting.show, expected.parts)) or f'no {expected.name}'}, but {verb} "
             f"{', '.join(map(nesting.show, found)) or 'none'}. {advice} with the same nesting."
         )
+    before, after = (nesting.fixed_parts(one, expected.name) for one in (expected.template, value))
+    if before != after:
+        raise ScanError(
+            f"{source} the static fields {[*before.values()]}, but {verb} {[*after.values()]}. {advice} with the same."
+        )
     for path, (old, *_) in expected.parts.items():
         if not sizes.shapes_agree((new := as_tensor(found[path]).parts[0]).shape, old.shape):
             raise ShapeError(

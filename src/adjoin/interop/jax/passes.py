@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from adjoin.calling.arrays import MOST_REMEMBERED
 from adjoin.calling.operators import Flags, Operator
-from adjoin.errors import Error
+from adjoin.errors import Error, GradientError
 from adjoin.ir.dtypes import FLOAT64
 from adjoin.ir.graph import Tensor
 from adjoin.ir.walks import walk
@@ -36,7 +36,10 @@ class Passes:
 
 @functools.lru_cache(maxsize=MOST_REMEMBERED)
 def divide(operator: Operator, needed: Flags, has_x64: bool) -> Passes:
-    split = operator.split(needed)
+    try:
+        split = operator.split(needed)
+    except GradientError:
+        return _only_forward_mode(operator, needed)
     forward, count = split.forward, len(split.saved)
     if not has_x64 and any(tensor.dtype is FLOAT64 for tensor in forward.outputs):
         # It would travel as bits, which have no tangent. So save the inputs alone, and compute it again.
@@ -68,6 +71,16 @@ def divide(operator: Operator, needed: Flags, has_x64: bool) -> Passes:
     return Passes(
         needed, forward, saved, lambda headed: completed(split.backward(headed)), lambda: completed(split.tangent())
     )
+
+
+def _only_forward_mode(operator: Operator, needed: Flags) -> Passes:
+    """As for a while loop with no bound. Reverse mode is refused again when it is asked for."""
+
+    def backward(headed: Flags) -> Operator:
+        return operator.derived(operator.gradient(needed, headed).inputs, operator.reached_gradients(needed, headed))
+
+    tangent = operator.tangent(needed)
+    return Passes(needed, operator, tuple(range(len(operator.inputs))), functools.cache(backward), lambda: tangent)
 
 
 def _all_sources(tensor: Tensor) -> Sequence[Tensor]:

@@ -95,7 +95,8 @@ class _Transformable(torch.autograd.Function):
         ctx.save_for_forward(*tensors)
         ctx.set_materialize_grads(False)
         # Which inputs have a tangent is not told until `jvp` is called.
-        ctx.varying = operator.varying(operator.linked if forward_ad._current_level >= 0 else ctx.needed)
+        may_be_forward = forward_ad._current_level >= 0 or True not in ctx.needed
+        ctx.varying = operator.varying(operator.linked if may_be_forward else ctx.needed)
         ctx.mark_non_differentiable(*[t for t, varies in zip(output, ctx.varying, strict=True) if not varies])
         ctx.kinds = [(t.shape, t.dtype, t.device) for t in output]
 

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.autograd import forward_ad
 
 from adjoin.calling import versions
 from adjoin.captures.snapshot import Snapshot
@@ -88,6 +89,11 @@ _unchanged.__getattr__ = lambda name: getattr(_sites, name).captured.holds()  # 
 def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], writes: bool = False) -> Any:
     if writes:  # each call must see which of its arrays overlap, and no graph says that
         return _jitted_function_with_inplace(function, args, kwargs)
+    if getattr(function, "_is_made_in_dynamo", False):  # so it has no address to name it by
+        return _outside_graph(function, args, kwargs)
+    # The tracers that follow do not see the level, so they would drop the tangents of dual tensors.
+    if forward_ad._current_level >= 0 and not torch._C._are_functorch_transforms_active():
+        return _outside_graph(function, args, kwargs)
     given = args, kwargs
     if not objects.can_take_apart(given) or objects.holds(given, np.ndarray) or not objects.holds(given, torch.Tensor):
         return _outside_graph(function, args, kwargs)
