@@ -8,12 +8,14 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from adjoin.errors import ArgumentError
 
 Path = tuple[Any, ...]
 IsLeaf = Callable[[Any], bool] | None  # says which containers are not to be opened
 
-_BUILTIN = tuple, list, dict, OrderedDict
+_BUILTIN = frozenset({tuple, list, dict, OrderedDict})
 _registered: dict[type, tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]] = {}
 
 
@@ -59,6 +61,8 @@ def is_registered(value: Any) -> bool:
 
 def is_container(value: Any) -> bool:
     kind = type(value)
+    if kind is np.ndarray:
+        return False
     if kind in _BUILTIN or kind in _registered:
         return True
     if isinstance(value, tuple):
@@ -105,19 +109,25 @@ def unflatten(like: Any, flat: Flat) -> Any:
     return made
 
 
+# Every call on containers runs `holds`, `map_leaves` and `describe`, so they take the commonest kinds first.
+
+
 def holds(value: Any, kind: type) -> bool:
-    if not is_container(value):
-        return isinstance(value, kind)
-    return any([holds(item, kind) for item in (value if type(value) is tuple else flatten(value).items.values())])
+    if type(value) is tuple or type(value) is dict:
+        return any([holds(item, kind) for item in (value if type(value) is tuple else value.values())])
+    return holds(dict(flatten(value).items), kind) if is_container(value) else isinstance(value, kind)
 
 
 def map_leaves(function: Callable[[Any, Path], Any], value: Any, path: Path = (), is_leaf: IsLeaf = None) -> Any:
     """The same nesting, with `function(leaf, the keys that lead to it)` for each leaf."""
+    if type(value) is dict:
+        return {key: map_leaves(function, item, (*path, key), is_leaf) for key, item in value.items()}
+    if type(value) is tuple or type(value) is list:
+        return type(value)([map_leaves(function, item, (*path, at), is_leaf) for at, item in enumerate(value)])
     if not is_container(value) or (is_leaf and is_leaf(value)):
         return function(value, path)
     items, fixed = flatten(value)
-    mapped = {key: map_leaves(function, item, (*path, key), is_leaf) for key, item in items.items()}
-    return unflatten(value, Flat(mapped, fixed))
+    return unflatten(value, Flat(map_leaves(function, dict(items), path, is_leaf), fixed))
 
 
 def leaves(value: Any, name: str, is_leaf: IsLeaf = None) -> dict[Path, Any]:
@@ -157,13 +167,15 @@ def describe(
     is_leaf: IsLeaf = None,
 ) -> object:
     """Like `map_leaves`, but the result can be a key. `of_fixed` describes the leaves of what is fixed."""
+    if type(value) is dict:
+        return dict, *[(type(k), k, describe(function, v, (*path, k), of_fixed, is_leaf)) for k, v in value.items()]
+    if type(value) is tuple or type(value) is list:
+        return type(value), *[describe(function, v, (*path, k), of_fixed, is_leaf) for k, v in enumerate(value)]
     if not is_container(value) or (is_leaf and is_leaf(value)):
         return function(value, path)
-    if type(value) in (tuple, list):
-        return type(value), *[describe(function, v, (*path, k), of_fixed, is_leaf) for k, v in enumerate(value)]
     items, fixed = flatten(value)
-    parts = [(type(k), k, describe(function, v, (*path, k), of_fixed, is_leaf)) for k, v in items.items()]
-    return type(value), fixed is None or describe(of_fixed or function, fixed, path, None, is_leaf), *parts
+    rest = describe(of_fixed or function, fixed, path, None, is_leaf)
+    return type(value), rest, describe(function, dict(items), path, of_fixed, is_leaf)
 
 
 def show(path: Path) -> str:
