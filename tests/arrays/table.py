@@ -220,6 +220,13 @@ _GROUPS = {
         np.linalg.vector_norm(t, axis=(0, 2), ord=1.5)
         [np.linalg.matrix_norm(t, ord=ord) for ord in ("fro", 1, -1, np.inf, -np.inf)]
     """,
+    "factorisations": """
+        np.linalg.cholesky(x @ x.T), np.linalg.solve(q, t), np.linalg.inv(q), np.linalg.matrix_power(q, -2)
+        np.linalg.det(q), np.linalg.slogdet(q), np.linalg.qr(x.T)
+        np.linalg.tensorsolve(q[:, None], w), np.linalg.tensorinv(q[None], 2)
+        np.linalg.solve_triangular(q, x)  # own as: np.linalg.solve(np.triu(q), x)
+        np.linalg.cho_solve((q + 3, False), w)  # own as: np.linalg.solve(np.triu(q + 3).T @ np.triu(q + 3), w)
+    """,
     # These give Python's values, so their rows are not compiled.
     "questions": """
         np.pi, np.e, np.inf, np.euler_gamma, str(np.nan), np.newaxis

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 import adjoin
-from adjoin import te
 from tests.support.gradients import dot, slope
 from tests.support.plain_loops import OURS, PLAIN
 

@@ -10,6 +10,8 @@ from adjoin.errors import ArgumentError, ShapeError
 from adjoin.language import sizes
 from adjoin.language.tensor import Tensor
 from adjoin.numpy import creation, matrices, operands, products, summation
+from adjoin.numpy.linalg.elimination import inv
+from adjoin.numpy.linalg.stacks import square
 from adjoin.numpy.operands import of_rank
 
 
@@ -34,10 +36,10 @@ def outer(x1: Any, x2: Any, /) -> Any:
 
 
 def matrix_power(a: Any, n: int) -> Tensor:
-    """Each square matrix to a constant power, by repeated squaring."""
-    x, n = of_rank("matrix_power", a, 2), operands.integer("the power of a matrix", n, least=0)
-    if not sizes.agree(*x.parts[0].shape[-2:]):
-        raise ShapeError(f"matrix_power got {operands.describe(x)}. Give square matrices.")
+    """Each square matrix to a constant power, by repeated squaring. A negative one inverts it first."""
+    x, n = square("matrix_power", a), operands.integer("the power of a matrix", n)
+    if n < 0:
+        return matrix_power(inv(x), -n)
     if n < 2:
         return x if n else creation.full_like(x, creation.eye(x.shape[-1], dtype=x.dtype))
     even = matrix_power(x @ x, n // 2)
