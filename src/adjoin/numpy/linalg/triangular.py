@@ -116,7 +116,8 @@ def _cholesky(a: Tensor) -> Tensor:
 
         pivot = rest(j)
         root = te.sqrt(te.if_then_else(pivot > 0, pivot, math.nan))
-        return te.if_then_else(i == j, root, te.if_then_else(i > j, rest(i) / root, 0))
+        # The root is used under no condition on `i`, so it is found once for the column.
+        return te.if_then_else(i > j, rest(i), 0) / root + te.if_then_else(i == j, root, 0)
 
     up = te.recurrence((n, n), element, a.dtype, name="cholesky")
 
