@@ -39,7 +39,7 @@ def problem(rng, n, *batch, kind=float):
     return a, normal(rng, *batch, n, 3, kind=kind), definite(a)
 
 
-@pytest.mark.parametrize(("n", "batch"), [(0, ()), (1, (2,)), (3, (0,)), (5, (19,)), (37, ())])
+@pytest.mark.parametrize(("n", "batch"), [(0, ()), (1, (2,)), (2, ()), (3, (0,)), (5, (19,)), (37, ())])
 def test_each_factorisation_is_numpys(n, batch, run, rng):
     given = problem(rng, n, *batch)
     compare(run(lambda *x: everything(linalg, *x), *given), everything(np.linalg, *given))

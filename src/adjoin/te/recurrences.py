@@ -76,7 +76,9 @@ def _shifts(
     def shift(position: Expr, axis: Var, need: Expr) -> float | None:
         # Where i is 0, d[0, j - 1] is in the element's own row.
         is_own = all(index.proves_le(a, b, logic.facts(need)) for a, b in ((position, axis), (axis, position)))
-        return 0 if is_own else shift_of(position, axis, need)
+        found = shift_of(position, axis, need)
+        # A read that is both level and to one side never happens, as in a table of two rows.
+        return 0 if is_own and found not in (math.inf, -math.inf) else found
 
     for stage in dict.fromkeys(tensor.stage for tensor in transform.dependents([result], [table])):
         for update in stage.updates:
