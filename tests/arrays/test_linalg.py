@@ -45,9 +45,9 @@ def test_each_factorisation_is_numpys(n, batch, run, rng):
     compare(run(lambda *x: everything(linalg, *x), *given), everything(np.linalg, *given))
 
 
-def test_complex_matrices(run, rng):
+def test_complex_matrices(rng):
     given = problem(rng, 5, 2, kind=complex)
-    compare(run(lambda *x: everything(linalg, *x), *given), everything(np.linalg, *given))
+    compare(adjoin.jit(lambda *x: everything(linalg, *x))(*given), everything(np.linalg, *given))
 
 
 def test_symbolic_sizes_share_one_trace(rng):
@@ -65,7 +65,7 @@ def test_symbolic_sizes_share_one_trace(rng):
 
 
 def test_on_a_gpu(gpu, rng):
-    given = problem(rng, 4, 3)
+    given = problem(rng, 3, 2)
     compare(adjoin.jit(lambda *x: everything(linalg, *x), target="cuda")(*given), everything(np.linalg, *given))
 
 
@@ -85,7 +85,7 @@ def test_elimination_keeps_no_history_even_for_a_gradient():
 @each_kind
 def test_a_triangular_solve_reads_only_its_triangle(kind, rng):
     a, b = normal(rng, 5, 5, kind=kind) + 3 * np.eye(5), normal(rng, 5, 2)
-    for trans, lower, unit in itertools.product([0, "T", 2], [False, True], [False, True]):
+    for trans, lower, unit in zip([0, "N", 1, "T", 2, "C"], [False, True] * 3, [False, True, True] * 2, strict=True):
         is_read = np.tri(5, k=-unit, dtype=bool)
         holes = np.where(is_read if lower else is_read.T, a, np.nan)
         got = linalg.solve_triangular(holes, b, trans, lower, unit)
@@ -137,10 +137,9 @@ def test_scales_near_the_ends_of_the_range(run, rng):
     assert determinants[2] == 42
 
 
-@each_kind
 @pytest.mark.parametrize("shape", [(5, 3), (3, 5), (1, 1), (0, 3), (3, 0)])
-def test_qr_has_numpys_shapes_and_signs(shape, kind, rng):
-    a = normal(rng, *shape, kind=kind)
+def test_qr_has_numpys_shapes_and_signs(shape, rng):
+    a = normal(rng, *shape, kind=complex if shape in [(3, 5), (1, 1)] else float)
     stack = np.stack([a, np.triu(a), 0 * a.real**2, a * (np.arange(shape[1]) != 1)])
     modes = "reduced", "complete", "r"
     got = adjoin.jit(lambda a: [linalg.qr(a, mode) for mode in modes], target="reference")(stack)

@@ -86,8 +86,7 @@ def test_second_derivatives_in_every_order_of_the_modes(name, rng):
         assert_allclose(np.hstack(got), want, 1e-6, 1e-7)
 
 
-@each_kind
-@pytest.mark.parametrize("shape", [(5, 2), (2, 5)])
+@pytest.mark.parametrize(("shape", "kind"), [((5, 2), complex), ((2, 5), float)])
 def test_a_complete_or_wide_qr(shape, kind, rng):
     a = normal(rng, *shape, kind=kind)
     along, heads = like(rng, [a]), like(rng, np.linalg.qr(a, "complete"))

@@ -34,13 +34,13 @@ def tensorsolve(a: Any, b: Any, axes: Any = None) -> Tensor:
     x, sides = operands.own(a), operands.own(b)
     moved = [] if axes is None else operands.axes_of(x, axes)
     x = layout.moveaxis(x, moved, range(-len(moved), 0))
-    return solve(_as_square("tensorsolve", x, sides.ndim), layout.ravel(sides)).reshape(x.shape[sides.ndim :])
+    return layout.reshape(solve(_as_square("tensorsolve", x, sides.ndim), layout.ravel(sides)), x.shape[sides.ndim :])
 
 
 def tensorinv(a: Any, ind: int = 2) -> Tensor:
     """The inverse of `a` under `tensordot(…, a, ind)`."""
     x, ind = operands.own(a), operands.integer("ind of tensorinv", ind, least=1)
-    return inv(_as_square("tensorinv", x, ind)).reshape(x.shape[ind:] + x.shape[:ind])
+    return layout.reshape(inv(_as_square("tensorinv", x, ind)), x.shape[ind:] + x.shape[:ind])
 
 
 def _as_square(name: str, x: Tensor, count: int) -> Tensor:
@@ -49,7 +49,7 @@ def _as_square(name: str, x: Tensor, count: int) -> Tensor:
         raise ShapeError(
             f"{name} got {operands.describe(x)}. Give its first {count} axes as many elements as the rest."
         )
-    return x.reshape(shape)
+    return layout.reshape(x, shape)
 
 
 def factors(a: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -101,7 +101,7 @@ def _complement(q: Tensor, rest: Tensor) -> Tensor:
 def _complement_tangent(rest: Tensor, change: Tensor, q: Tensor, _: Tensor) -> Any:
     """The reflections move all columns of the identity within one space, which the moves of the first ones span."""
     count = q.shape[1]
-    moves = q - creation.eye(*q.shape, dtype=q.dtype)
+    moves = q - creation.eye(q.shape[0], count, dtype=q.dtype)
     top = dagger(moves[:count])
     weights = solve(top, dagger(moves[count:]))
     return change @ weights + moves @ solve(top, dagger(change[count:]) - dagger(change[:count]) @ weights)

@@ -9,7 +9,7 @@ from typing import Any
 from adjoin import te
 from adjoin.errors import ArgumentError
 from adjoin.language.tensor import Tensor
-from adjoin.numpy import creation, joining, matrices, operands
+from adjoin.numpy import creation, joining, layout, matrices, operands
 from adjoin.numpy.arithmetic import where
 from adjoin.numpy.linalg.stacks import dagger, for_each, for_each_system, square
 from adjoin.transforms.gradient import custom_gradient
@@ -146,7 +146,7 @@ def _lower_half(x: Tensor) -> Tensor:
 
 def _real_rows(z: Tensor) -> Tensor:
     """A row of real parts and a row of imaginary parts for each row."""
-    return joining.stack([z.real, z.imag], 1).reshape(2 * z.shape[0], z.shape[1])
+    return layout.reshape(joining.stack([z.real, z.imag], 1), (2 * z.shape[0], z.shape[1]))
 
 
 def _from_real_rows(x: Tensor) -> Tensor:
@@ -157,4 +157,4 @@ def _from_real_rows(x: Tensor) -> Tensor:
 def _real_form(z: Tensor) -> Tensor:
     """The real matrix that does to `_real_rows(x)` what `z` does to `x`."""
     turned = Tensor((-z.imag).node, z.real.node)
-    return joining.stack([_real_rows(z), _real_rows(turned)], 2).reshape(2 * z.shape[0], 2 * z.shape[1])
+    return layout.reshape(joining.stack([_real_rows(z), _real_rows(turned)], 2), (2 * z.shape[0], 2 * z.shape[1]))
