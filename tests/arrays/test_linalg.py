@@ -176,7 +176,7 @@ def test_tensor_equations(rng):
     compare(np.asarray(linalg.tensorinv(a, 1)), np.linalg.tensorinv(a, 1))
 
 
-def test_a_result_is_no_view_of_anything(rng):
+def test_a_result_can_be_updated_in_place(rng):
     def function(a):
         q, r = linalg.qr(a)
         q[0], x = 0, linalg.solve(a, a[0])

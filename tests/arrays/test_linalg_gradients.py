@@ -46,9 +46,9 @@ def both_modes(library, function):
     return lambda x, tangents, heads: (library.jvp(function, x, tangents)[1], library.vjp(function, *x)[1](heads))
 
 
-@each_kind
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize(("name", "kind"), [("triangular", float), *((name, complex) for name in FUNCTIONS)])
 def test_both_modes_agree_with_jax(name, kind, rng):
+    """The table of all functions has the other real cases."""
     ours, theirs = (lambda *x, la=la: FUNCTIONS[name](la, *x) for la in (linalg, OF_JAX))
     point = normal(rng, 4, 4, kind=kind), normal(rng, 4, 2, kind=kind)
     given = point, tuple(like(rng, point)), like(rng, jax.eval_shape(theirs, *point))
