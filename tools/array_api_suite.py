@@ -21,8 +21,6 @@ import pytest
 # Each is matched against the name of a test, with its parameters.
 LEFT_OUT = {
     "shapes from data": r"unique_",
-    "sorting": r"test_(arg)?sort\b|[\[-](arg)?sort\]|test_searchsorted",  # which sort their inputs
-    "Fourier transforms": r"test_fft\.py|\[fft[.-]",
     "factorisations": r"(test_|linalg[.-])(cholesky|det|eig|eigh|eigvals|eigvalsh|inv|matrix_rank|pinv|qr|slogdet|solve"
     r"|svd|svdvals)\b",
 }

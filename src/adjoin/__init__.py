@@ -6,13 +6,16 @@ from adjoin.calling.jit import jit
 from adjoin.calling.transformed import grad, hessian, jacfwd, jacrev, jvp, value_and_grad, vjp, vmap
 from adjoin.errors import Error
 from adjoin.language.nesting import register_container
+from adjoin.numpy.sorting import top_k
 from adjoin.runtime.cuda.devices import has_gpu
+from adjoin.transforms.associative import associative_scan
 from adjoin.transforms.control import cond, fori_loop, while_loop
 from adjoin.transforms.gradient import custom_gradient, stop_gradient
 from adjoin.transforms.scan import scan
 
 __all__ = [
     "Error",
+    "associative_scan",
     "build",
     "compat",
     "compile",
@@ -36,6 +39,7 @@ __all__ = [
     "special",
     "stop_gradient",
     "te",
+    "top_k",
     "topi",
     "value_and_grad",
     "vjp",

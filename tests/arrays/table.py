@@ -220,6 +220,24 @@ _GROUPS = {
         np.linalg.vector_norm(t, axis=(0, 2), ord=1.5)
         [np.linalg.matrix_norm(t, ord=ord) for ord in ("fro", 1, -1, np.inf, -np.inf)]
     """,
+    "sorting": f"""
+        np.sort(x), np.sort(t, axis=None), np.sort(n, 0), np.sort(b), np.argsort(k, stable=True), x.argsort(0)
+        np.sort(x, descending=True), np.argsort(k, 0, descending=True)  # as: -np.sort(-x), np.argsort(-k, 0, "stable")
+        (z := x * 1).sort(axis=0) or z  # own
+        np.lexsort((n, k)), np.lexsort([x, b], axis=0), np.partition(x, 2)[:, 2], np.argpartition(v, -2)[-2]
+        np.median(x), np.median(t, (0, 2), keepdims=True), np.median(n, 1), np.nanmedian(x + h, 1)
+        np.quantile(x, 0.3, 1), np.percentile(v, np.array([0, 37.5, 100])), np.quantile(t, a, 0, keepdims=True)
+        np.nanquantile(x + h, np.array([0.2, 0.9]), 0), np.nanpercentile(x + h, 41), np.quantile(x + h, 0.1, 1)
+        {_each("quantile", *(f"F(x, 0.7, 0, method={how!r})" for how in ("lower", "higher", "midpoint", "nearest")))}
+    """,
+    "fourier": f"""
+        {_each("fft.fft fft.ifft fft.irfft fft.hfft", "F(x + 1j * y), F(v, 4, norm='ortho'), F(t, 7, 1, 'forward')")}
+        {_each("fft.rfft fft.ihfft", "F(x), F(n, 4, 0, 'ortho')")}
+        {_each("fft.fft2 fft.ifft2 fft.rfft2 fft.irfft2", "F(t)")}
+        {_each("fft.fftn fft.ifftn fft.rfftn fft.irfftn", "F(x), F(t, (4, 3), (2, 0))")}
+        {_each("fft.fftfreq fft.rfftfreq", "F(v.shape[0]), F(4, 0.25)")}
+        {_each("fft.fftshift fft.ifftshift", "F(t), F(x, axes=1)")}
+    """,
     "factorisations": """
         np.linalg.cholesky(x @ x.T), np.linalg.solve(q, t), np.linalg.inv(q), np.linalg.matrix_power(q, -2)
         np.linalg.det(q), np.linalg.slogdet(q), np.linalg.qr(x.T)

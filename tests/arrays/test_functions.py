@@ -30,8 +30,9 @@ def compare(rows, results, values):
 
 
 def test_every_name_has_a_row():
-    used = {name for row in ROWS + QUESTIONS for name in re.findall(r"\bnp\.((?:linalg\.)?\w+)", row.text)}
-    assert {*anp.__all__, *(f"linalg.{name}" for name in anp.linalg.__all__)} - used == {"linalg"}
+    used = {name for row in ROWS + QUESTIONS for name in re.findall(r"\bnp\.((?:linalg\.|fft\.)?\w+)", row.text)}
+    inner = (f"{module}.{name}" for module in ("fft", "linalg") for name in getattr(anp, module).__all__)
+    assert {*anp.__all__, *inner} - used == {"fft", "linalg"}
 
 
 @each_group
@@ -84,7 +85,8 @@ def numpys(text, values):
 
 # NumPy orders complex numbers by their real parts first. Adjoin gives them no order, and a spacing must be real.
 NEEDS_ORDER = re.compile(
-    r"max|min|ptp|clip|sort|digitize|histogram|[<>]|interp\((?!n)|sinc|logaddexp|linear_ramp|gradient\(x, a"
+    r"max|min|ptp|clip|searchsorted|digitize|histogram|median|[<>]|interp\((?!n)|sinc|logaddexp|linear_ramp"
+    r"|gradient\(x, a"
 )
 
 

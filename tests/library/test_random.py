@@ -46,6 +46,16 @@ EXACT = {
         r.randint(k, SHAPE, 0, 2**32, "uint32"),
         r.randint(k, SHAPE, 2, 1000, "uint64"),
     ],
+    "permutation": lambda r, k: [
+        *(r.permutation(k, count) for count in (0, 1, 37, 1625, 1626)),
+        r.permutation(k, LOGITS, 1),
+        r.permutation(k, LOGITS, -1, independent=True),
+    ],
+    "choice": lambda r, k: [
+        r.choice(k, 7),
+        *(r.choice(k, LOGITS, (2, 2), replace, axis=1) for replace in (True, False)),
+        *(r.choice(k, 60, (3, 2), replace, np.exp(LOGITS).ravel()) for replace in (True, False)),
+    ],
     "categorical": lambda r, k: [
         r.categorical(k, LOGITS),
         r.categorical(k, LOGITS[:1].astype("float32"), 1, (2, 7, 4)),

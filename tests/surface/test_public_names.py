@@ -13,7 +13,7 @@ from adjoin import te
 
 LIST = Path(__file__).with_name("public_names.txt")
 MODULES = ["adjoin", "adjoin.te", "adjoin.topi", "adjoin.topi.nn", "adjoin.ops", "adjoin.compat"]
-MODULES += ["adjoin.numpy", "adjoin.numpy.linalg", "adjoin.nn", "adjoin.random", "adjoin.special"]
+MODULES += ["adjoin.numpy", "adjoin.numpy.fft", "adjoin.numpy.linalg", "adjoin.nn", "adjoin.random", "adjoin.special"]
 
 
 def described(name, value):

@@ -97,6 +97,10 @@ class Array(Operators):
     def flatten(self, order: str = "C") -> Any:
         return self.ravel(order).copy()
 
+    def sort(self, axis: int = -1, kind: str | None = None, **options: Any) -> None:
+        """In place, as NumPy's. `adjoin.numpy.sort` gives a new tensor."""
+        self[...] = namespace().sort(self, operator.index(axis), kind, **options)  # type: ignore[index]
+
     def to_device(self, device: Any, /, *, stream: Any = None) -> Any:
         if device != self.device:
             raise ArgumentError(f"{self} cannot move to {device!r}. Pass arrays that are there to a jitted function.")
@@ -180,8 +184,8 @@ class Array(Operators):
 
 
 def function_named(name: str) -> str:
-    homes = (home for home in ("numpy", "numpy.linalg", "nn", "special") if name in _public(f"adjoin.{home}"))
-    return next((f"Use adjoin.{home}.{name}(x)." for home in homes), "")
+    homes = ("numpy.fft", "numpy", "numpy.linalg", "nn", "special")
+    return next((f"Use adjoin.{home}.{name}(x)." for home in homes if name in _public(f"adjoin.{home}")), "")
 
 
 def _public(module: str) -> Sequence[str]:
@@ -196,11 +200,11 @@ def nearest(name: str, known: Iterable[str]) -> str:
 
 def _call(theirs: Any, module: str, name: str, args: Sequence[Any], options: Mapping[str, Any]) -> Any:
     """Our function for one of NumPy's or SciPy's. Where we lack it, theirs can still run on values."""
-    home = f"adjoin.{module}" if module == "numpy.linalg" else "adjoin.numpy"
+    home = f"adjoin.{module}" if module in ("numpy.linalg", "numpy.fft") else "adjoin.numpy"
     home = "adjoin.special" if isinstance(theirs, np.ufunc) and not hasattr(np, name) else home
     leaves = [leaf for leaf in nesting.leaves((args, dict(options)), "").values() if isinstance(leaf, Array)]
     try:
-        if module not in ("numpy", "numpy.linalg", "numpy.lib.stride_tricks"):
+        if module not in ("numpy", "numpy.linalg", "numpy.fft", "numpy.lib.stride_tricks"):
             raise AttributeError(f"adjoin.numpy has nothing of {module}. Call it outside the jitted function.")
         ours = functools.reduce(getattr, name.split("."), importlib.import_module(home))
     except AttributeError as error:

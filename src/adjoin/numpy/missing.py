@@ -20,9 +20,6 @@ _ADVICE = {
     "random": "Use adjoin.random, whose functions take a key, or NumPy's own outside the jitted function.",
     "vectorize apply_along_axis apply_over_axes frompyfunc": "Use adjoin.vmap.",
     "lib": "Its sliding_window_view is adjoin.numpy.sliding_window_view.",
-    "sort argsort partition argpartition lexsort median percentile quantile nanmedian nanpercentile nanquantile fft": (
-        "Call NumPy's, outside the jitted function."
-    ),
     "lstsq": "It needs singular values to find the rank. If that is full, use solve_triangular(r, q.T @ b) after qr.",
     "trapz": "Use trapezoid.",
     "ma": "Use the where= of a reduction.",

@@ -46,6 +46,12 @@ def along(x: Tensor, at: int, key: Any) -> Tensor:
     return as_tensor(x[(*[slice(None)] * at, key, ...)])
 
 
+def first(x: Tensor, at: int, count: Any) -> Tensor:
+    """As the slice `:count` on axis `at`, but its size is just `count`, and it is an error if there are too few."""
+    shape = replaced(x.parts[0].shape, at, sizes.size(count, "the slice"))
+    return Tensor(*(graph.tabulate(part.name, shape, part) for part in x.parts))
+
+
 def of_rank(name: str, value: Any, least: int, most: int | None = None) -> Tensor:
     x = own(value)
     if x.ndim < least or (most is not None and x.ndim > most):

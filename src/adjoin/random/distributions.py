@@ -175,7 +175,7 @@ def categorical(
 ) -> Any:
     """Positions along `axis`, with the probabilities `softmax(logits)`. The other axes broadcast to `shape`."""
     if not replace:
-        raise ArgumentError("categorical cannot draw with replace=False. Take the largest of logits + gumbel(...).")
+        raise ArgumentError("categorical cannot draw with replace=False. Use choice, or top_k of logits + gumbel.")
     x = as_tensor(logits)
     at = sizes.axis(axis, x.ndim, sizes.describe(x.node))
     batch = x.node.shape[:at] + x.node.shape[at + 1 :]
