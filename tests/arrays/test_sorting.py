@@ -112,7 +112,7 @@ def test_a_gradient_keeps_no_pass_and_no_index_is_checked():
     x = np.zeros(5000, np.float32)
     text = adjoin.jit(adjoin.grad(lambda x: (anp.sort(x) * anp.arange(5000)).sum())).explain(x)
     assert int(text.split("scratch: ")[1].split()[0].replace(",", "")) < 10 * x.nbytes
-    assert "check" not in text
+    assert "check" not in text + adjoin.jit(lambda x: adjoin.top_k(x, 40)).explain(x)
 
 
 def in_a_step(xs):

@@ -202,8 +202,8 @@ def _sifted(items: Items, at: int, count: int, rows: int) -> Items:
         return _least(_item(items, i, at, k * width + i[at]), k, k * width + i[at] < size)
 
     def candidate(*i: Any) -> tuple[Any, ...]:
-        position = i[at] % rows * width + _within(columns(*replaced(i, at, i[at] // rows)), width)
-        return _either(position < size, _item(items, i, at, position), beyond)
+        position = i[at] % rows * width + columns(*replaced(i, at, i[at] // rows))
+        return _either(position < size, _item(items, i, at, _within(position, size)), beyond)
 
     tags = _first_of_few(_tabulated(replaced(shape, at, width), minimum), at, count)
     columns = _positions(tags) % width
