@@ -54,7 +54,7 @@ def test_a_bound_ends_the_loop_and_gives_it_gradients_of_any_order(most, rng):
 def test_forward_mode_needs_no_bound_and_reverse_mode_says_that_it_does(run, rng):
     a = rng.uniform(1, 9, 5)
     assert_allclose(run(adjoin.jacfwd(lambda a: root(OURS, a)), a), np.diag(0.5 / np.sqrt(a)), rtol=1e-10)
-    with pytest.raises(GradientError, match="no bound on its steps.*max_steps"):
+    with pytest.raises(GradientError, match=r"no bound on its steps.*max_steps"):
         adjoin.grad(lambda a: root(OURS, a).sum())(a)
     assert_allclose(run(adjoin.grad(lambda a: a @ root(OURS, adjoin.stop_gradient(a))), a), np.sqrt(a))
 

@@ -105,7 +105,7 @@ def _settled(axis: Axis, roots: Sequence[ir.Expr]) -> tuple[ir.Var, ir.Expr]:
     if not extents or any(map(nested_stage, reads)):
         raise ShapeError(
             f"the ends of the reduction axis {name!r} come from data, so it must index some tensor, and no other "
-            f"reduction may use it. Reduce over both at once, as in axis=[{printer.show(var)}, j], or pass where=."
+            f"reduction may use it. Give both axes to one reduction, as in axis=[{printer.show(var)}, j]."
         )
     longest = functools.reduce(index.maximum, extents)
     # The ends are tested too, since their difference could wrap around.
