@@ -92,6 +92,7 @@ class Tuning:
     least_hoisted_points: int = 8  # fewer would not fill a vector
     long_row: int = 256  # beside a row this long, scalar work before it costs nothing
     least_transposed: int = 8  # elements on each side, for a transpose in registers
+    transposed_gain: float = 0.7  # of its estimated time, below which a scan is worth another layout
     longest_transposed_row: int = 64  # a longer row fills vectors by itself
     fewest_transposed_rows: int = 32  # fewer would not fill the lanes
     ragged_cycles: float = 0.09  # more for each byte of short rows: they are ragged, and their shuffles queue

@@ -20,6 +20,7 @@ class Note(enum.Enum):
     VECTOR_ACROSS = "vectorise across rows"
     TRANSPOSE = "transpose in registers"
     TRANSPOSE_ROWS = "transpose short rows"
+    BATCH_LANES = "batch in the lanes"
     SHORT_ROWS = "version for short rows"
     PREFETCH = "prefetch"
     UNROLL = "unroll"

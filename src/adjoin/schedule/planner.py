@@ -10,7 +10,7 @@ from adjoin.ir import estimate, index
 from adjoin.ir.cycles import Cycle
 from adjoin.ir.graph import FOREVER
 from adjoin.schedule import segments
-from adjoin.schedule.cpu import contractions, hoist, short_rows, tasks
+from adjoin.schedule.cpu import batch_lanes, contractions, hoist, short_rows, tasks
 from adjoin.schedule.gpu import contractions as gpu_contractions
 from adjoin.schedule.gpu import fuse as gpu_fuse
 from adjoin.schedule.gpu import tasks as gpu_tasks
@@ -47,6 +47,7 @@ CPU = Pipeline(
     graph=(prepare.spell_out_stages, totals.narrow_integer_totals, overwrites.hold_back_on_failure),
     nests=(
         *_CHOOSE_AXES,
+        batch_lanes.put_batch_in_lanes,
         contractions.tile_contractions,
         hoist.hoist_invariants,  # before fusion, which then places what was hoisted
         step_loops.find_step_loops,  # before fusion, which could tie two scans together

@@ -36,10 +36,10 @@ def _costs(nest: Nest, machine: Machine) -> dict[Var, float]:
     """The cost of each axis that may run in the lanes."""
     ordered = {*nest.times, *(axis for block in nest.blocks if block.is_ordered for axis in block.over)}
     axes = [axis for axis in reversed(nest.layout) if axis not in ordered]
-    return {axis: _cost(nest, axis, _native(nest, axis, machine)) for axis in axes}
+    return {axis: _cost(nest, axis, native_lanes(nest, axis, machine)) for axis in axes}
 
 
-def _native(nest: Nest, axis: Var, machine: Machine) -> int:
+def native_lanes(nest: Nest, axis: Var, machine: Machine) -> int:
     """The lanes of one register. What all lanes share, such as the number of a row, stays a scalar."""
     dtypes = [node.dtype for node in nest.nodes if axis in node.free and node.dtype.is_float]
     dtypes += [access.buffer.dtype for access, moves in nest.strides.items() if access.is_write or axis in moves]
@@ -54,7 +54,7 @@ def choose_vector(nest: Nest, machine: Machine) -> Vector | None:
     axis = min(costs, key=costs.__getitem__, default=None)
     if axis is None or costs[axis] > nest.cost + 1:
         return None
-    native = _native(nest, axis, machine)
+    native = native_lanes(nest, axis, machine)
     # Several registers side by side hide the latency of a long formula, and of an accumulator.
     is_even = all(strides.get(axis, 0) in (-1, 0, 1) for strides in nest.strides.values())
     is_long = not axis.size.free and axis.size.interval[0] >= 16 * native
