@@ -40,6 +40,10 @@ class Tuning:
     # Branches
     least_skipped: int = 16  # points, which repay the test of whether a stage is needed
 
+    # Scans
+    small_step: int = 32  # points in a nest. Scans with no more wait on their own last step, so they share one loop
+    carried_registers: int = 24  # past this, the carries of a step would spill anyway
+
     # Tiles
     epilogue_columns: int = 256  # of a contraction, whose results are still cached when its epilogue runs
     scan_rows: int = 64  # that go through a scan's contractions together, and reuse each block of the weights

@@ -8,7 +8,7 @@ from adjoin.debugging import Level
 from adjoin.loops.show import show_loops
 from adjoin.loops.tree import LoopProgram
 from adjoin.loops.verify import verify_loops
-from adjoin.lowering import accumulate, barriers, guards, limits, partition, storage
+from adjoin.lowering import accumulate, barriers, carries, guards, limits, partition, storage
 
 LOOPS = Level[LoopProgram]("loops", show_loops, verify_loops)
 
@@ -16,6 +16,7 @@ LOOPS = Level[LoopProgram]("loops", show_loops, verify_loops)
 CPU: Sequence[Callable[..., LoopProgram]] = (
     limits.limit_loops,  # before a reduction's guard is dealt out to its accumulators
     accumulate.add_accumulators,
+    carries.keep_carries_in_registers,
     storage.shrink_temporaries_and_pad_rows,
     storage.place_on_cpu,
     partition.partition_loops,

@@ -53,6 +53,7 @@ CPU = Pipeline(
         step_loops.find_step_loops,  # before fusion, which could tie two scans together
         step_loops.transpose_step_reads,
         step_loops.fuse_consumers,
+        step_loops.fuse_small_scans,
         step_loops.gather_chunks,
         fuse.fuse_loops,
     ),

@@ -35,7 +35,9 @@ def put_batch_in_lanes(nests: Sequence[Nest], segment: Segment) -> list[Nest]:
     for batch in sorted(work, key=lambda axis: (-estimate.size(axis.size), -work[axis], axis.serial)):
         touched = {access.buffer for nest in nests if nest.times and batch in nest.axes for access in nest.accesses}
         places = {buffer: at for buffer, at in _places(nests, batch).items() if buffer in touched}
-        places |= {t: places[b.targets[0]] for n in nests for b in n.blocks if b.targets[0] in places for t in b.targets}
+        places |= {
+            t: places[b.targets[0]] for n in nests for b in n.blocks if b.targets[0] in places for t in b.targets
+        }
         made = _transposed(nests, batch, places, segment) if places else nests
         old, new = (sum(vectors.cycles(n, machine) for n in some) for some in ({*nests} - {*made}, {*made} - {*nests}))
         if new < TUNING.transposed_gain * old:

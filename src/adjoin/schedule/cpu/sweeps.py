@@ -63,6 +63,9 @@ def _sweep(nest: Nest, blocks: Sequence[Block], vector: Vector | None, splitter:
             kinds[side] = Kind.TRANSPOSED
             notes.add(Note.TRANSPOSE)
 
+    if nest.times and not steps and not (vector and vector.along):
+        # A step whose rows are one vector each can be straight-line code, and keep its carries in registers.
+        inner = [var for var in order if var not in kinds]
     unrolled = taps or _worth_unrolling(nest, inner)
     kinds |= dict.fromkeys(unrolled, Kind.UNROLLED)
     notes |= {Note.UNROLL} if unrolled else set()
@@ -75,10 +78,11 @@ def _sweep(nest: Nest, blocks: Sequence[Block], vector: Vector | None, splitter:
 
 def _worth_unrolling(nest: Nest, inner: Sequence[Var]) -> list[Var]:
     found, copies, reduced = [], 1.0, {axis for block in nest.blocks for axis in block.over}
+    budget = TUNING.taps_budget if nest.times[1:] else TUNING.unroll_budget
     for at, var in reversed(list(enumerate(inner))):
         copies *= var.size.interval[1]
         most = TUNING.most_unrolled_terms if reduced.issuperset(inner[at:]) else TUNING.most_unrolled
-        if not var.size.free and copies <= most and copies * nest.cost <= TUNING.unroll_budget:
+        if not var.size.free and copies <= most and copies * nest.cost <= budget:
             found.append(var)
     return found
 

@@ -36,7 +36,7 @@ def plan_kernels(group: Group, sizes: Sizes) -> list[Part]:
     """The group's kernel. If its tasks have private copies, others clear those before it and merge them after it."""
     planner = _Planner(group, sizes, Splits())
     kernel = planner.plan()
-    merges = (Group([nest], group.machine, may_copy=False) for nest in planner.merges)
+    merges = (Group([nest], group.machine, may_copy=False) for nest in planner.merges.values())
     return [*planner.clears, kernel, *(merge for one in merges for merge in plan_kernels(one, sizes))]
 
 
@@ -49,7 +49,7 @@ class _Planner:
         self.tiles = Tiles(group, self.machine, self.vectors, sizes)
         self.notes: set[Note] = set()
         self.changed: dict[Block, Block] = {}  # those that now write a private copy, or only a worker's own range
-        self.clears, self.merges = list[Part](), list[Nest]()
+        self.clears, self.merges = list[Part](), dict[object, Nest]()  # one merge for all the results of one shape
         self.workers = self._choose_workers(splits)
 
     def _choose_workers(self, splits: Splits) -> Expr:
@@ -184,14 +184,17 @@ class _Planner:
             self.changed[block] = replace(block, targets=copies, indices=(own, index.flatten(block.indices, shape)))
         self.notes.add(Note.PRIVATE if first.is_scatter else Note.PARTIALS)
 
-        task, axes = Var("task", count), graph.axes_for(shape)
+        key = count, shape, first.is_scatter
+        merge = self.merges.get(key) or Nest((Var("task", count), *graph.axes_for(shape)), ())
+        task, axes = merge.axes[0], merge.axes[1:]
         if first.is_scatter:
             element = Var("i", row)
             clear = Block(copies, (task, element), reducer.identity, stages=(copies[0].name,))
             self.clears += plan_kernels(Group([Nest((task, element), (clear,))], self.machine), self.sizes)
         values = tuple(copy(task, index.flatten(axes, shape)) for copy in copies)
         over = frozenset([task] if first.over else [])
-        self.merges.append(Nest((task, *axes), (Block(targets, axes, values, TRUE, reducer, over, first.stages[-1:]),)))
+        total = Block(targets, axes, values, TRUE, reducer, over, first.stages[-1:])
+        self.merges[key] = replace(merge, blocks=(*merge.blocks, total))
 
     def _own(self, at: int) -> Var:
         """Every worker visits every row of a scatter, and keeps those that fall in its range of the result's axis."""

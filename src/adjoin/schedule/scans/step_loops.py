@@ -1,4 +1,4 @@
-"""Four passes that give each scan its loops.
+"""Five passes that give each scan its loops.
 
 `find_step_loops` puts in a `StepLoop` the nests that need their own earlier steps. The others leave the step:
 
@@ -8,6 +8,8 @@
 `transpose_step_reads` copies what a step would gather, as `x[i, t]` with `i` in the lanes, to `x.packed[t, i]`.
 
 `fuse_consumers` moves into the step a nest that reads it point by point, such as `y[t] = h[t] * 2`.
+
+`fuse_small_scans` makes one loop of scans whose steps are small, such as a cascade of filters, so that their waits overlap.
 
 `gather_chunks` puts in a `ChunkLoop` the nests that can run with it on a few steps at a time, such as `z` above.
 """
@@ -55,6 +57,26 @@ def fuse_consumers(units: Sequence[Nest], segment: Segment, sums_over_time: bool
 
 def _is_nested(unit: Nest) -> TypeGuard[StepLoop]:
     return isinstance(unit, StepLoop) and _has_steps(unit.members)
+
+
+def fuse_small_scans(units: list[Nest], segment: Segment) -> list[Nest]:
+    position = {unit: at for at, unit in enumerate(units)}
+
+    def is_small(unit: Nest) -> bool:
+        sizes = (estimate.points(axis for axis in nest.axes if axis not in nest.times) for nest in leaves([unit]))
+        return isinstance(unit, StepLoop) and not _is_nested(unit) and max(sizes) <= TUNING.small_step
+
+    def allows(first: list[Nest], second: list[Nest]) -> bool:
+        if not all(map(is_small, first + second)) or sum(unit.cost for unit in first + second) > TUNING.most_fused_cost:
+            return False
+        fused = Group(sorted(first + second, key=position.__getitem__), segment.machine)
+        ways = {fused.is_backward, *(scan.backward for scan in fused.scans)}
+        return fused.timing is not None and not fused.timing.period and len(ways) == 1
+
+    def fused(loops: Sequence[Nest]) -> Nest:
+        return with_members(loops[0], leaves(loops)) if isinstance(loops[0], StepLoop) and loops[1:] else loops[0]
+
+    return list(map(fused, cluster_nests(units, allows))) if sum(map(is_small, units)) > 1 else units
 
 
 def gather_chunks(units: list[Nest], segment: Segment) -> list[Nest]:
