@@ -70,7 +70,7 @@ def _of_node(node: Expr, of: Mapping[Expr, _Terms], terms: Mapping[Source, _Term
             return functools.reduce(operator.or_, parts)
         case Op("select"):
             return _chosen(parts[1] | parts[2], parts[:1])
-        case Op("mul" | "adjoint_mul"):
+        case Op("mul" | "adjoint_mul" | "tangent_mul"):
             a, b = parts if _Terms.LINEAR in parts[0] else parts[::-1]
             return _chosen(a, [b]) if a and b else _Terms.ZERO
         case Op("div" | "adjoint_div"):

@@ -58,6 +58,4 @@ def scaled(tangent: Expr, slope: Expr) -> Expr:
         return build.op("neg", tangent)
     if slope.interval[0] > 0 or slope.interval[1] < 0:
         return build.op("adjoint_mul", tangent, slope)
-    is_flat = build.op("eq", slope, build.const(0, slope.dtype))
-    # Both branches are the product, so that its own derivatives are right.
-    return logic.select(is_flat, build.op("adjoint_mul", slope, tangent), build.op("adjoint_mul", tangent, slope))
+    return build.op("tangent_mul", tangent, slope)

@@ -112,6 +112,7 @@ PARTIALS: dict[str, tuple[Partial, ...]] = {
     "fma": (lambda g, y, a, b, c: times(g, b), lambda g, y, a, b, c: times(g, a), lambda g, y, a, b, c: g),
     "div": (lambda g, y, a, b: _of_quotient(g, b), lambda g, y, a, b: -_of_quotient(g, b, lambda q: times(q, y))),
     "adjoint_mul": (lambda g, y, a, b: times(g, b), lambda g, y, a, b: _times_adjoint(g, a)),
+    "tangent_mul": (lambda g, y, a, b: _times_adjoint(g, b), lambda g, y, a, b: _times_adjoint(g, a)),
     "adjoint_div": (
         lambda g, y, a, b: _of_quotient(g, b),
         lambda g, y, a, b: -_of_quotient(g, b, lambda q: _times_adjoint(q, y)),

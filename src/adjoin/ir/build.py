@@ -83,6 +83,8 @@ def _simplified(name: str, operands: tuple[Expr, ...]) -> Expr | None:
             return op("mul", x, const(1 / divisor, dtype))
         case ("adjoint_mul" | "adjoint_div", (Const(0), _)):
             return operands[0]
+        case "tangent_mul", (Const() as number, other) | (other, Const() as number):
+            return op("adjoint_mul", other, number) if number.value else number
         # Only a zero adjoint that meets an infinity or a NaN makes these differ from the plain operations.
         case "adjoint_mul" | "adjoint_div", (adjoint, partial) if isinstance(adjoint, Const) or (
             isinstance(partial, Const) and 0 < abs(partial.value) < np.inf

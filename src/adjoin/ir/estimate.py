@@ -17,7 +17,7 @@ _COSTS = {
     **dict.fromkeys(("threefry_high", "threefry_low"), 20),  # each word of the hash comes with the other
     **dict.fromkeys(("div", "adjoint_div", "sqrt", "rsqrt"), 6),
     **dict.fromkeys(("floordiv", "mod", "fmod", "pow"), 40),
-    **dict.fromkeys(("adjoint_mul", "min", "max"), 2),
+    **dict.fromkeys(("adjoint_mul", "tangent_mul", "min", "max"), 2),
 }
 
 

@@ -112,6 +112,7 @@ EXACT: dict[str, Meaning] = {
     # An adjoint times, or over, a partial derivative: zero stays zero whatever the other is.
     "adjoint_mul": lambda adjoint, partial: np.where(adjoint == 0, 0, adjoint * partial),
     "adjoint_div": lambda adjoint, partial: np.where(adjoint == 0, 0, adjoint / partial),
+    "tangent_mul": lambda a, b: np.where((a == 0) | (b == 0), 0, a * b),  # either zero stays zero
 }
 
 # Each target has its own approximation of these.

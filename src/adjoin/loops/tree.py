@@ -165,6 +165,7 @@ class Loop:
     never_empty: bool = False
     workers: Expr = index.ONE
     digit: Expr = index.ZERO
+    step: Expr = index.ZERO  # for a loop over time, the number of the step, of which it may run just a chunk
     locals: tuple[Buffer, ...] = ()  # the temporaries that live for one iteration
 
     @property

@@ -86,9 +86,9 @@ def _replaced(
     [at], around = times, {one.var for one in outside}
     before = substitute(written[at], {loop.var: index.add(loop.var, 1 if loop.kind is Kind.BACKWARD else -1)})
     shape = (*buffer.shape[:at], index.ONE, *buffer.shape[at + 1 :])
-    # Only a loop over chunks is as much a part of the buffer's time as this one is.
-    clock = None if any(one.kind.is_time and one.var in written[at].free for one in outside) else loop.var
-    last = Buffer(f"{buffer.name}.last", shape, buffer.dtype, rings=(at,), clock=clock)
+    last = Buffer(
+        f"{buffer.name}.last", shape, buffer.dtype, rings=(at,), clock=loop.var if loop.step is loop.var else None
+    )
     present = Buffer(f"{buffer.name}.next", shape, buffer.dtype)
 
     def dropped(indices: tuple[Expr, ...]) -> tuple[Expr, ...]:
@@ -111,7 +111,7 @@ def _replaced(
 
     def changed(block: Block) -> Block:
         def move(read: Load) -> Load | None:
-            return Load(moved[read], dropped(read.indices), _bounds(read, at)) if read in moved else None
+            return Load(moved[read], dropped(read.indices), _bounds(read, loop.step)) if read in moved else None
 
         block = block.with_exprs(replace_loads(block.exprs, move))
         return replace(block, targets=(present,), indices=dropped(block.indices)) if buffer in block.targets else block
@@ -128,7 +128,6 @@ def _replaced(
     return tree.map_blocks(changed, body), copies
 
 
-def _bounds(read: Load, time: int) -> Expr:
+def _bounds(read: Load, step: Expr) -> Expr:
     """Its guard, without the test of whether there is an earlier step."""
-    steps = read.indices[time].free
-    return logic.both(*(one for one in logic.conjuncts(read.guard) if not one.free <= steps))
+    return logic.both(*(one for one in logic.conjuncts(read.guard) if not one.free <= step.free))

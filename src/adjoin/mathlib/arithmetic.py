@@ -29,6 +29,10 @@ def adjoint_mul(adjoint: Value, partial: Value) -> Value:
     return select(adjoint.differs(0), adjoint * partial, 0)
 
 
+def tangent_mul(tangent: Value, slope: Value) -> Value:
+    return select(slope.differs(0) & tangent.differs(0), tangent * slope, 0)
+
+
 def adjoint_div(adjoint: Value, partial: Value) -> Value:
     return select(adjoint.differs(0), adjoint / partial, 0)
 

@@ -55,7 +55,7 @@ class Basis(transform.Substitution):
                     found[node] = tuple(gap for gap in moved if not gap.reads)
                 case Op("neg" | "cast" | "div" | "adjoint_div", (first, *_)):
                     found[node] = found.get(first, ())
-                case Op("mul" | "adjoint_mul", (a, b)):
+                case Op("mul" | "adjoint_mul" | "tangent_mul", (a, b)):
                     found[node] = (found[a] or ()) + (found[b] or ())
                 case Op("add" | "sub" | "select", (*_, a, b)):
                     found[node] = _shared(found[a], found[b])

@@ -1,14 +1,14 @@
-"""Gives each lane its own sequence of a batch, where the step of a scan is too small to fill vectors by itself.
+"""Gives each lane its own item of a batch, where a step, or the work on one item, is too small to fill vectors.
 
     nest b: 100, t, j                                   nest b.outer: 13, t, j, b: 8
         d[b, t, j] = f(d[b, t, j - 1], x[b, t, j])  ->      d[b.outer, t, j, b] = f(d[b.outer, t, j - 1, b], x[…])
 
-Each temporary of the scan is padded to whole vectors, so a step is straight-line vector code with no masks.
+Each temporary is padded to whole vectors, so a step is straight-line vector code with no masks.
 """
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -24,16 +24,10 @@ from adjoin.tuning import TUNING
 
 
 def put_batch_in_lanes(nests: Sequence[Nest], segment: Segment) -> list[Nest]:
-    times, machine = {time for nest in nests for time in nest.times}, segment.machine
-    work = Counter[Var]()
-    for nest in (nest for nest in nests if nest.times):
-        for axis in set(nest.blocks[0].indices[:-1]).intersection(nest.axes).difference(times):
-            # A plain scan along each row has a rule of its own, which transposes a chunk at a time.
-            row = [other for other in nest.axes if other is not axis and other not in nest.times]
-            if estimate.points(row) <= TUNING.longest_transposed_row and (row or nest.times[1:]):
-                work[axis] += nest.points * nest.cost
-    for batch in sorted(work, key=lambda axis: (-estimate.size(axis.size), -work[axis], axis.serial)):
-        touched = {access.buffer for nest in nests if nest.times and batch in nest.axes for access in nest.accesses}
+    machine = segment.machine
+    for batch in _candidates(nests):
+        inside = [nest for nest in nests if batch in nest.axes]
+        touched = {a.buffer for nest in inside for a in nest.accesses if nest.times or _is_small(nest, a.buffer, batch)}
         places = {buffer: at for buffer, at in _places(nests, batch).items() if buffer in touched}
         places |= {
             t: places[b.targets[0]] for n in nests for b in n.blocks if b.targets[0] in places for t in b.targets
@@ -43,6 +37,34 @@ def put_batch_in_lanes(nests: Sequence[Nest], segment: Segment) -> list[Nest]:
         if new < TUNING.transposed_gain * old:
             nests = made
     return list(nests)
+
+
+def _candidates(nests: Sequence[Nest]) -> list[Var]:
+    """The longest first. Plain scans along many rows, and plain short rows, have rules of their own."""
+    times, found = {time for nest in nests for time in nest.times}, set[Var]()
+    long_sums = {axis for nest in nests if nest.blocks[0].factors and not nest.times for axis in _spared(nest)}
+    for nest in nests:
+        for axis in set(nest.blocks[0].indices[:-1]).intersection(nest.axes).difference(times, long_sums):
+            row = [other for other in nest.axes if other is not axis and other not in nest.times]
+            if nest.times:
+                is_plain = not row and not nest.times[1:] and estimate.size(axis.size) > TUNING.strands
+                found |= {axis} if estimate.points(row) <= TUNING.longest_transposed_row and not is_plain else set()
+            elif len(row) > 1 and estimate.points(row) <= TUNING.small_step <= estimate.size(axis.size):
+                found.add(axis)
+    return sorted(found, key=lambda axis: (-estimate.size(axis.size), axis.serial))
+
+
+def _spared(nest: Nest) -> Sequence[Var]:
+    """A contraction that is large enough for register tiles keeps its axes."""
+    return nest.axes if estimate.points(nest.blocks[0].over) > TUNING.small_step // 2 else ()
+
+
+def _is_small(nest: Nest, buffer: Buffer, batch: Var) -> bool:
+    """Whether it is a temporary with a few elements for each of the batch."""
+    is_own = buffer.slot is None and buffer in nest.written
+    return is_own and estimate.size(index.mul(*buffer.shape)) <= TUNING.longest_transposed_row * estimate.size(
+        batch.size
+    )
 
 
 def _places(nests: Sequence[Nest], batch: Var) -> dict[Buffer, int]:
@@ -56,8 +78,8 @@ def _places(nests: Sequence[Nest], batch: Var) -> dict[Buffer, int]:
 
 def _width(nests: Sequence[Nest], batch: Var, machine: Machine) -> int:
     """Two registers hide a step's latency, if that still leaves a task for each thread."""
-    stepping = (nest for nest in nests if nest.times and batch in nest.axes)
-    lanes, count = min(vectors.native_lanes(nest, batch, machine) for nest in stepping), estimate.size(batch.size)
+    lanes = min(vectors.native_lanes(nest, batch, machine) for nest in nests if batch in nest.axes)
+    count = estimate.size(batch.size)
     return 2 * lanes if count >= 2 * lanes * machine.workers else min(lanes, 1 << (count - 1).bit_length())
 
 

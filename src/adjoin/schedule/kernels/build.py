@@ -43,6 +43,7 @@ def _loops(part: Part, outside: Path) -> Path:
             kind=part.kinds.get(var, Kind.SERIAL),
             workers=part.workers,
             digit=part.digits.get(var, index.ZERO),
+            step=next((value for value in part.splits.values.values() if var in value.free), var),
         )
         for at, var in enumerate(part.order)
     )
