@@ -42,6 +42,8 @@ class Tuning:
 
     # Scans
     small_step: int = 32  # points in a nest. Scans with no more wait on their own last step, so they share one loop
+    shortest_wave: int = 12  # rows and columns. In a smaller table most lanes of a wave would be outside it
+    steepest_skew: int = 4  # columns for each row. A steeper wave has too few points
     carried_registers: int = 24  # past this, the carries of a step would spill anyway
 
     # Tiles

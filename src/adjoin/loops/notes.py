@@ -12,6 +12,7 @@ class Note(enum.Enum):
     STEPS = "time loop"
     JOIN_STEP = "consume in the step"
     CHUNKS = "hoist by chunks of time"
+    WAVES = "wavefront"
     RING = "fold histories"
     PACK = "pack operands"
     FUSE_LOOPS = "fuse loops"

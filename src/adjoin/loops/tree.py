@@ -29,6 +29,7 @@ class Buffer(Source):
     is_register: bool = False  # scalars or whole vectors at constant indices, of which every lane may be touched
     rings: tuple[int, ...] = ()  # the axes along which it holds earlier steps of a scan
     clock: Var | None = None  # the outermost time whose steps it must outlive, if that is not the outermost of all
+    period: Expr | None = None  # elements that are this many steps apart in its history are never both in use
     role: Role | None = None
     scope: str = "global"  # the memory that the user asked for
 

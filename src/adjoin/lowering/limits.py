@@ -14,7 +14,7 @@ from dataclasses import replace
 
 from adjoin.bounds.boxes import limit_of_gap
 from adjoin.ir import index, logic
-from adjoin.ir.expr import Expr, Op, Source, loads
+from adjoin.ir.expr import TRUE, Expr, Op, Source, loads
 from adjoin.loops import tree
 from adjoin.loops.tree import Block, If, Kind, Loop, LoopProgram, Node, Path
 
@@ -37,7 +37,9 @@ def limit_loops_of_threads(program: LoopProgram, machine: object) -> LoopProgram
 def _limited(program: LoopProgram, may_limit: Callable[[Loop, Path], bool]) -> LoopProgram:
     def changed(nodes: Iterable[Node], outside: Path) -> Iterator[Node]:
         for node in nodes:
-            if isinstance(node, Block) or not any(block.guard.reads for block, _ in tree.blocks(node.body)):
+            if isinstance(node, Block) or not any(
+                block.guard.reads or block.exists is not TRUE for block, _ in tree.blocks(node.body)
+            ):
                 yield node
             elif isinstance(node, If):
                 yield replace(node, body=tuple(changed(node.body, outside)))
@@ -70,6 +72,8 @@ def _cuts(loop: Loop, block: Block, path: Path, written: Container[Source]) -> I
     for part in logic.conjuncts(block.exists if block.over and loop.var not in block.over else block.guard):
         reads = loads([part])
         is_fixed = all(read.free.isdisjoint([loop.var, *inner]) and read.source not in written for read in reads)
-        if reads and is_fixed and isinstance(part, Op) and part.name == "nonneg":
+        # Partitioning deals with the other conditions on indices.
+        is_chosen = reads or (part in logic.conjuncts(block.exists) and not block.by_hand)
+        if is_chosen and is_fixed and isinstance(part, Op) and part.name == "nonneg":
             span = index.span(part.operands[0], inner)
             yield from filter(None, [span and limit_of_gap(loop.var, span[1])])

@@ -23,7 +23,7 @@ from adjoin.schedule.nests import axes, fuse, regroup
 from adjoin.schedule.nests.group import Group
 from adjoin.schedule.nests.nest import Nest, Segment
 from adjoin.schedule.request import Request
-from adjoin.schedule.scans import rings, step_loops
+from adjoin.schedule.scans import rings, step_loops, wavefronts
 from adjoin.schedule.show import GRAPH, GROUPS, NESTS, PLAN
 
 
@@ -41,7 +41,7 @@ class Pipeline:
     has_while_loops: bool = True
 
 
-_CHOOSE_AXES = (regroup.regroup_axes, axes.unify_axes, axes.merge_axes)
+_CHOOSE_AXES = (regroup.regroup_axes, axes.unify_axes, axes.merge_axes, wavefronts.skew_nested_scans)
 
 CPU = Pipeline(
     graph=(prepare.spell_out_stages, totals.narrow_integer_totals, overwrites.hold_back_on_failure),

@@ -62,15 +62,15 @@ def _fold(group: Group, chunk: int, uses: Uses, segment: Segment, rings: Rings) 
         is_needed = at is None or is_lasting or lag == math.inf
         is_needed = is_needed or any(one.is_write or one.indices[at or 0] is not last for one in outside)
         assert not (is_needed and time.size is FOREVER), "a while loop has a history"
-        if at is not None and not is_needed and (lag or outside or time.size is FOREVER):
+        size = targets[0].period or time.size
+        if not is_needed and (lag or outside or time.size is FOREVER):
             users = [member for member in group.members if not (member.read | member.written).isdisjoint(targets)]
             is_in_step = len(users) == 1 and isinstance(users[0], StepLoop) and users[0].backward == group.is_backward
             size = index.of(_rounded(int(lag) + (1 if is_in_step else chunk)))
-            size = time.size if index.proves_le(time.size, size) else size
-            for target in targets:
-                ring = rings.get(target, target)
-                shape = (*ring.shape[:at], size, *ring.shape[at + 1 :])
-                rings[target] = replace(ring, shape=shape, rings=tuple(sorted({*ring.rings, at})))
+        for target in targets if at is not None and size is not time.size else ():
+            ring, rows = rings.get(target, target), time.size if index.proves_le(time.size, size) else size
+            shape = (*ring.shape[:at], rows, *ring.shape[at + 1 :])  # type: ignore[operator]
+            rings[target] = replace(ring, shape=shape, rings=tuple(sorted({*ring.rings, at})))  # type: ignore[type-var, arg-type]
         if group.is_in_step:
             _localise(group, targets, uses, rings)
 
