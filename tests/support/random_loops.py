@@ -18,7 +18,7 @@ class Loops:
     def __init__(self, seed, has_while=True):
         self.draw, self.numbers = random.Random(f"loops {seed}"), itertools.count()
         self.has_while = has_while
-        n, m = self.draw.choice([(3, 5), (4, 4), (2, 19), (9, 3), (7, 1), (17, 18)])
+        n, m = self.draw.choice([(3, 5), (4, 4), (2, 19), (9, 3), (7, 1), (17, 18), (13, 40), (33, 12)])
         self.depth = 2 if n * m > 100 else 3
         self.batch = (self.draw.choice([2, 9, 35]),) if self.draw.random() < 0.3 and n * m < 40 else ()
         rng = np.random.default_rng(seed)
@@ -59,9 +59,14 @@ class Loops:
         k, own, other = self._pick(scope, "k"), self._pick(scope, kind), self._value(scope, kind, depth - 1)
         forms = [f"np.tanh({own} + {other})", f"({own} * 0.5 - np.sin({other} * {s}))", f"np.cos({other}) * {own}"]
         forms += {
-            "s": [f"np.tanh({n}.sum())", f"{n}[{k}]", f"{m}[-1]", f"np.tanh({m} @ {self._pick(scope, 'm')})"],
-            "n": [f"np.tanh({T} @ {m})", f"updated({own}, {k}, {s})", f"np.sin(np.cumsum({other}))", f"{own}[ids]"],
-            "m": [f"np.tanh({n} @ {T})", f"{T}[{k}]", f"np.concatenate([np.stack([{s}]), {own}[:-1]])"],
+            "s": [f"np.tanh({n}.sum() / n)", f"{n}[{k}]", f"{m}[-1]", f"np.tanh({m} @ {self._pick(scope, 'm')} / m)"],
+            "n": [
+                f"np.tanh({T} @ {m} / m)",
+                f"updated({own}, {k}, {s})",
+                f"np.sin(np.cumsum({other}) / n)",
+                f"{own}[ids]",
+            ],
+            "m": [f"np.tanh({n} @ {T} / n)", f"{T}[{k}]", f"np.concatenate([np.stack([{s}]), {own}[:-1]])"],
             "T": [f"updated({own}, {k}, {m})", f"updated({own}, {k}, {m} * 0.25, 'add')", own],
         }[kind]
         forms += [f"updated({own}, ids, {n} * 0.25, 'add')"] if kind == "n" else []
@@ -83,7 +88,7 @@ class Loops:
         carries = [(f"c{number}_{at}", kind) for at, kind in enumerate(kinds)]
         names, results = (f"({', '.join(f'{mark}{number}_{at}' for at in range(len(kinds)))},)" for mark in "cr")
         init, k = f"({', '.join(self._value(scope, kind, 1) for kind in kinds)},)", self._pick(scope, "k")
-        form = draw.choice(["scan"] * 4 + ["fori", "cond", "table"] + ["while"] * 2 * self.has_while)
+        form = draw.choice(["scan"] * 4 + ["fori", "cond", "table", "grid"] + ["while"] * 2 * self.has_while)
         made = [(f"r{number}_{at}", kind) for at, kind in enumerate(kinds)]
         if form == "scan":
             along, row = draw.choice([("n", "s"), ("m", "s"), ("T", "m")])
@@ -110,11 +115,33 @@ class Loops:
                 own, new, _ = self._body(scope, carries, depth, [])
                 lines += [f"def {branch}{number}(carry):", f"    {names} = carry", *own, f"    return {new}"]
             lines += [f"{results} = cond({k} % 2 == 0, yes{number}, no{number}, {init})"]
+        elif form == "grid":
+            lines, made = self._grid(scope, number)
         else:
             lines, made = self._table(scope, number), [(f"d{number}", "T")]
         for name, kind in made:
             scope[kind].append(name)
         return lines
+
+    def _grid(self, scope, number):
+        """Rows of cells as two scans, in which each cell reads its neighbours."""
+        draw, s = self.draw, self._pick(scope, "s")
+        beside = [
+            "above",
+            "np.concatenate([above[1:], above[:1] * 0])",
+            f"np.concatenate([np.stack([{s}]), above[:-1]])",
+        ]
+        first, down, across = draw.choice([s, "above[0]", "above[-1]"]), draw.random() < 0.25, draw.random() < 0.25
+        return [
+            f"def row{number}(above, here):",
+            "    def cell(left, known):",
+            "        new = np.tanh(np.stack([left * 0.5, known[0], known[1] * known[2]]).sum())",
+            f"        return new, {draw.choice(['new', 'left * known[0]', 'new + known[1]'])}",
+            f"    last, cells = scan(cell, {first}, (here, {', '.join(draw.sample(beside, 2))}), reverse={across})",
+            f"    return cells, (cells * here, {draw.choice(['last', 'cells.sum() / m', 'cells.max()', 'above[1 % m]'])})",
+            f"e{number}, (g{number}, h{number}) = scan(row{number}, {self._value(scope, 'm', 1)}, "
+            f"{self._value(scope, 'T', 1)}, reverse={down})",
+        ], draw.sample([(f"e{number}", "m"), (f"g{number}", "T"), (f"h{number}", "n")], draw.randint(1, 3))
 
     def _table(self, scope, number):
         """A recurrence whose axes each run up or down."""

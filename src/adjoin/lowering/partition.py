@@ -14,7 +14,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import starmap
 
-from adjoin.bounds.boxes import limit_on
+from adjoin.bounds.boxes import limit_of_gap, limit_on
 from adjoin.ir import estimate, index, logic
 from adjoin.ir.expr import FALSE, TRUE, Expr, Op, Var, postorder
 from adjoin.ir.rewrite import rewrite, substitute, substitute_all
@@ -36,7 +36,7 @@ def _partitioned(nodes: Iterable[Node], copies: int) -> tuple[Node, ...]:
     made: list[Node] = []
     for node in nodes:
         if not isinstance(node, If):
-            made += _pieces(node, copies) if isinstance(node, Loop) else [node]
+            made += _pieces(node, copies) if isinstance(node, Loop) else [node] * (node.guard is not FALSE)
         elif node.condition is not FALSE and (body := _partitioned(node.body, copies)):
             made += body if node.condition is TRUE else [If(node.condition, body)]
     return tuple(made)
@@ -55,8 +55,8 @@ def _pieces(loop: Loop, copies: int) -> Iterator[Node]:
         for value in range(start, stop):
             yield from _partitioned(_substituted(loop.body, {loop.var: index.of(value)}), -(-copies // (stop - start)))
     elif loop.kind is Kind.VECTOR:
-        yield loop
-    elif loop.kind in (Kind.SERIAL, Kind.UNROLLED) and (cut := _by_condition(loop, copies) or _by_tail(loop, copies)):
+        yield from [loop] * any(block.guard is not FALSE for block, _ in tree.blocks(loop.body))
+    elif loop.kind in (Kind.SERIAL, Kind.UNROLLED) and (cut := _cut(loop, copies)):
         for piece, allowed in cut:
             yield from _pieces(piece, allowed)
     elif body := _partitioned(loop.body, copies):
@@ -110,6 +110,38 @@ def _part(loop: Loop, start: Expr | None, stop: Expr | None, body: tuple[Node, .
     var = Var(loop.var.name, index.of(max(end - first, 0)))
     moved = _substituted(body, {loop.var: index.add(var, first)}) if end > first else ()
     return replace(part, var=var, starts=(), limits=(), body=moved, never_empty=end > first)
+
+
+def _cut(loop: Loop, copies: int) -> list[tuple[Loop, int]]:
+    """Its pieces, each with how many copies may be made of it in turn."""
+    return _by_all_bounds(loop, copies) or _by_condition(loop, copies) or _by_tail(loop, copies)
+
+
+def _by_all_bounds(loop: Loop, copies: int) -> list[tuple[Loop, int]]:
+    """A loop whose ends move, as a wave's do, has too many borders to cut at each. One steady part is clear of all."""
+    match loop:
+        case Loop(starts=(_, *_), body=(Loop(kind=Kind.VECTOR) as lanes,)) if copies >= 3:
+            guards = (a.guard for block, _ in tree.blocks([lanes]) for a in (block, *block.accesses))
+            tests = [
+                *(one for guard in guards for one in logic.conjuncts(guard)),
+                *(index.le(lanes.var.size, a) for a in lanes.limits),
+            ]
+        case _:
+            return []
+    if estimate.cost(root for block, _ in tree.blocks([lanes]) for root in block.values) > TUNING.unroll_budget:
+        return [(loop, 0)]  # beside this much work, masks cost little
+    low, high, steady = loop.start, loop.stop, loop.body
+    for test in dict.fromkeys(test for test in tests if limit_on(loop.var, test)):
+        if (span := index.span(test.operands[0], [lanes.var])) and (cut := limit_of_gap(loop.var, span[0])):
+            low, high = (index.maximum(low, cut[0]), high) if cut[1] else (low, index.minimum(high, cut[0]))
+            steady = _without_limits(
+                _assuming(steady, test, TRUE),
+                {(lanes.var, a) for a in lanes.limits if index.le(lanes.var.size, a) is test},
+            )
+    high = index.maximum(low, high)
+    return [
+        (_part(loop, *piece), 0) for piece in ((None, low, loop.body), (low, high, steady), (high, None, loop.body))
+    ]
 
 
 def _by_tail(loop: Loop, copies: int) -> list[tuple[Loop, int]]:

@@ -62,7 +62,7 @@ def _fold(group: Group, chunk: int, uses: Uses, segment: Segment, rings: Rings) 
         is_needed = at is None or is_lasting or lag == math.inf
         is_needed = is_needed or any(one.is_write or one.indices[at or 0] is not last for one in outside)
         assert not (is_needed and time.size is FOREVER), "a while loop has a history"
-        size = targets[0].period or time.size
+        size = (is_needed and targets[0].period) or time.size
         if not is_needed and (lag or outside or time.size is FOREVER):
             users = [member for member in group.members if not (member.read | member.written).isdisjoint(targets)]
             is_in_step = len(users) == 1 and isinstance(users[0], StepLoop) and users[0].backward == group.is_backward

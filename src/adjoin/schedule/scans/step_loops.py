@@ -97,7 +97,9 @@ def gather_chunks(units: list[Nest], segment: Segment) -> list[Nest]:
 
 def _needs_threads(scan: Group) -> bool:
     """Not if a step fits in one vector, as that of a Jacobian with a few columns does."""
-    widest = max(estimate.points(a for a in nest.axes if a is not scan.time) for nest in scan.nests)
+    widest = max(
+        estimate.points(a for a in nest.axes if a not in nest.times and a is not scan.time) for nest in scan.nests
+    )
     return widest > scan.machine.lanes(4) and is_well_divided(scan)
 
 
