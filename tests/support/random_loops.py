@@ -138,7 +138,8 @@ class Loops:
             "        new = np.tanh(np.stack([left * 0.5, known[0], known[1] * known[2]]).sum())",
             f"        return new, {draw.choice(['new', 'left * known[0]', 'new + known[1]'])}",
             f"    last, cells = scan(cell, {first}, (here, {', '.join(draw.sample(beside, 2))}), reverse={across})",
-            f"    return cells, (cells * here, {draw.choice(['last', 'cells.sum() / m', 'cells.max()', 'above[1 % m]'])})",
+            "    return cells, (cells * here, "
+            f"{draw.choice(['last', 'cells.sum() / m', 'cells.max()', 'above[1 % m]'])})",
             f"e{number}, (g{number}, h{number}) = scan(row{number}, {self._value(scope, 'm', 1)}, "
             f"{self._value(scope, 'T', 1)}, reverse={down})",
         ], draw.sample([(f"e{number}", "m"), (f"g{number}", "T"), (f"h{number}", "n")], draw.randint(1, 3))

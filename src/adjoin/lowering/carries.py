@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from adjoin.ir import index, logic
-from adjoin.ir.expr import Expr, Load, loads
+from adjoin.ir.expr import Expr, Load, Source, loads
 from adjoin.ir.rewrite import replace_loads, substitute
 from adjoin.loops import tree
 from adjoin.loops.tree import Block, Buffer, Kind, Loop, LoopProgram, Node, Path
@@ -41,7 +41,7 @@ def keep_carries_in_registers(program: LoopProgram, machine: Cpu) -> LoopProgram
     return replace(program, nodes=tuple(changed(program.nodes, ())))
 
 
-def _in_registers(loop: Loop, outside: Path, readers: Counter[object], machine: Cpu) -> Loop:
+def _in_registers(loop: Loop, outside: Path, readers: Counter[Source], machine: Cpu) -> Loop:
     placed = list(tree.blocks(loop.body))
     writers: dict[Buffer, list[tuple[Block, Path]]] = defaultdict(list)
     crowded: set[Buffer] = set()  # those whose accesses would not have constant indices

@@ -121,7 +121,7 @@ def _by_all_bounds(loop: Loop, copies: int) -> list[tuple[Loop, int]]:
     """A loop whose ends move, as a wave's do, has too many borders to cut at each. One steady part is clear of all."""
     match loop:
         case Loop(starts=(_, *_), body=(Loop(kind=Kind.VECTOR) as lanes,)) if copies >= 3:
-            guards = (a.guard for block, _ in tree.blocks([lanes]) for a in (block, *block.accesses))
+            guards = (g for block, _ in tree.blocks([lanes]) for g in (block.guard, *(a.guard for a in block.accesses)))
             tests = [
                 *(one for guard in guards for one in logic.conjuncts(guard)),
                 *(index.le(lanes.var.size, a) for a in lanes.limits),

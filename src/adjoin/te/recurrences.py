@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from adjoin.errors import ScanError, TraceError
-from adjoin.ir import cycles, dtypes, graph, index, logic, printer, transform
+from adjoin.ir import build, cycles, dtypes, graph, index, logic, printer, transform
 from adjoin.ir.dependences import shift_of
-from adjoin.ir.expr import Expr, Load, Var, postorder
+from adjoin.ir.expr import FALSE, Expr, Load, Var, postorder
 from adjoin.ir.graph import Compute, Stage, State
 from adjoin.ir.requirements import required
 from adjoin.ir.rewrite import with_operands
@@ -51,7 +51,9 @@ def recurrence(shape: Any, fcompute: Callable[..., Any], dtype: Any = None, name
         for at in dict.fromkeys(clocks.values())
     }
 
-    def through_state(stage: Stage, read: Load, operands: Sequence[Expr]) -> Load:
+    def through_state(stage: Stage, read: Load, operands: Sequence[Expr]) -> Expr:
+        if (stage, read) not in clocks:
+            return build.const(0, element)  # it is never needed
         at, (*indices, guard) = clocks[stage, read], operands
         for own, shift in enumerate(shifts[stage, read]):
             indices[own] = axes[own] if shift == 0 else indices[own]
@@ -83,7 +85,7 @@ def _shifts(
     for stage in dict.fromkeys(tensor.stage for tensor in transform.dependents([result], [table])):
         for update in stage.updates:
             for read, need in logic.needs(update.roots).items():
-                if isinstance(read, Load) and read.source is table:
+                if isinstance(read, Load) and read.source is table and need is not FALSE and not update.is_empty:
                     pairs = zip(read.indices, axes, strict=True)
                     yield (stage, read), tuple(shift(i, a, need) if a in update.axes else None for i, a in pairs)
 
@@ -118,7 +120,7 @@ def _clocks(shifts: Mapping[tuple[Stage, Load], Shifts], axes: Sequence[Var], na
 class _Reading(transform.Substitution):
     """Copies what depends on the table, with other reads in place of those of that."""
 
-    def __init__(self, table: graph.Tensor, change: Callable[..., Load]) -> None:
+    def __init__(self, table: graph.Tensor, change: Callable[..., Expr]) -> None:
         super().__init__({table: table})
         self._table, self._change = table, change
 

@@ -44,7 +44,7 @@ def _candidates(nests: Sequence[Nest]) -> list[Var]:
     times, found = {time for nest in nests for time in nest.times}, set[Var]()
     long_sums = {axis for nest in nests if nest.blocks[0].factors and not nest.times for axis in _spared(nest)}
     for nest in nests:
-        for axis in set(nest.blocks[0].indices[:-1]).intersection(nest.axes).difference(times, long_sums):
+        for axis in set(nest.axes).intersection(nest.blocks[0].indices[:-1]).difference(times, long_sums):
             row = [other for other in nest.axes if other is not axis and other not in nest.times]
             if nest.times:
                 is_plain = not row and not nest.times[1:] and estimate.size(axis.size) > TUNING.strands

@@ -63,7 +63,7 @@ def of_scan(loop: StepLoop, inner: StepLoop) -> Grid | None:
     ordered = walks.ordered(edges, lambda nest: [other for other in edges if not other.written.isdisjoint(nest.read)])
     if ordered is None or None in formulas.values():
         return None
-    cells, places = [], {}
+    cells, places = [], dict[Buffer, Place]()
     for nest in (nest for nest in nests if nest in columns):
         cell = Cell(replace(nest, blocks=tuple(_inlined(b, formulas) for b in nest.blocks)), loop.time, columns[nest])
         cells.append(cell)

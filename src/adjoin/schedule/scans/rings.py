@@ -70,7 +70,7 @@ def _fold(group: Group, chunk: int, uses: Uses, segment: Segment, rings: Rings) 
         for target in targets if at is not None and size is not time.size else ():
             ring, rows = rings.get(target, target), time.size if index.proves_le(time.size, size) else size
             shape = (*ring.shape[:at], rows, *ring.shape[at + 1 :])  # type: ignore[operator]
-            rings[target] = replace(ring, shape=shape, rings=tuple(sorted({*ring.rings, at})))  # type: ignore[type-var, arg-type]
+            rings[target] = replace(ring, shape=shape, rings=tuple(sorted({*ring.rings, at})))  # type: ignore[arg-type]
         if group.is_in_step:
             _localise(group, targets, uses, rings)
 

@@ -9,7 +9,7 @@
 
 `fuse_consumers` moves into the step a nest that reads it point by point, such as `y[t] = h[t] * 2`.
 
-`fuse_small_scans` makes one loop of scans whose steps are small, such as a cascade of filters, so that their waits overlap.
+`fuse_small_scans` makes one loop of scans whose steps are small, as in a cascade of filters, so their waits overlap.
 
 `gather_chunks` puts in a `ChunkLoop` the nests that can run with it on a few steps at a time, such as `z` above.
 """
