@@ -39,11 +39,14 @@ class Tuning:
 
     # Branches
     least_skipped: int = 16  # points, which repay the test of whether a stage is needed
+    most_gates: int = 12  # conditions that are tried for one stage, which keeps planning linear
 
     # Scans
     small_step: int = 32  # points in a nest. Scans with no more wait on their own last step, so they share one loop
     shortest_wave: int = 12  # rows and columns. In a smaller table most lanes of a wave would be outside it
     steepest_skew: int = 4  # columns for each row. A steeper wave has too few points
+    least_updated: int = 64  # elements of a carry. A smaller one is copied as fast as a part of it is found
+    least_spared: int = 8  # a step changes or reads a small part of a carry if that is at most one in this many
     carried_registers: int = 24  # past this, the carries of a step would spill anyway
 
     # Tiles

@@ -6,6 +6,7 @@ import pytest
 import adjoin
 from adjoin.loops.notes import Note
 from adjoin.runtime import host
+from tests.support.plain_loops import OURS
 from tests.support.plans import rules
 from tests.support.random_checks import (
     CHECKS,
@@ -23,7 +24,7 @@ from tests.support.random_checks import (
 )
 from tests.support.random_programs import Program
 
-VALUE_SEEDS, GRADIENT_SEEDS, FAMILY_SEEDS = range(240), range(120), range(30)
+VALUE_SEEDS, GRADIENT_SEEDS, FAMILY_SEEDS, LOOP_SEEDS = range(240), range(120), range(30), range(45)
 
 
 @pytest.mark.parametrize("seed", VALUE_SEEDS)
@@ -75,7 +76,7 @@ def test_dtypes_and_nested_calls_match_plain_numpy(seed):
         check_twins(twins, seed)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", LOOP_SEEDS)
 def test_nested_loops_match_plain_python(seed):
     with shown("loops", seed) as loops:
         CHECKS["loops"](loops, seed)
@@ -86,12 +87,16 @@ def test_every_planning_rule_fires():
     cases = [("values", seed) for seed in VALUE_SEEDS] + [("gradients", seed) for seed in GRADIENT_SEEDS]
     kinds = [kind for kind in CHECKS if kind.endswith(("-values", "-gradients")) and kind not in GPU_CHECKS]
     cases += [(kind, seed) for seed in FAMILY_SEEDS for kind in kinds]
+    cases += [("loops", seed) for seed in LOOP_SEEDS]
     cases.sort(key=lambda case: case[1])
     while unseen and cases:
         kind, seed = cases.pop(0)
         program = program_for(kind, seed)
         with host.use_machine(machine_for(seed)):
-            unseen -= rules(adjoin.compile(list(program.arrays), program.names["outputs"]))
+            if kind == "loops":
+                unseen -= rules(adjoin.jit(program.function(OURS)), *program.arrays)
+            else:
+                unseen -= rules(adjoin.compile(list(program.arrays), program.names["outputs"]))
     assert not unseen
 
 

@@ -67,7 +67,8 @@ class Loops:
                 f"{own}[ids]",
             ],
             "m": [f"np.tanh({n} @ {T} / n)", f"{T}[{k}]", f"np.concatenate([np.stack([{s}]), {own}[:-1]])"],
-            "T": [f"updated({own}, {k}, {m})", f"updated({own}, {k}, {m} * 0.25, 'add')", own],
+            "T": [f"updated({own}, {k}, {m})", f"updated({own}, {k}, {m} * 0.25, 'add')", own] * 3
+            + [f"updated({own}, ids[:2], {m} * 0.25, 'add')", f"updated({own}, ({k}, -1), {s})"],
         }[kind]
         forms += [f"updated({own}, ids, {n} * 0.25, 'add')"] if kind == "n" else []
         return f"({self.draw.choice(forms)})"
@@ -84,7 +85,7 @@ class Loops:
 
     def _loop(self, scope, depth):
         draw, number = self.draw, next(self.numbers)
-        kinds = [draw.choice("ssnnmmT") for _ in range(draw.choice([1, 1, 2, 3]))]
+        kinds = [draw.choice("ssnnmmTT") for _ in range(draw.choice([1, 1, 2, 3]))]
         carries = [(f"c{number}_{at}", kind) for at, kind in enumerate(kinds)]
         names, results = (f"({', '.join(f'{mark}{number}_{at}' for at in range(len(kinds)))},)" for mark in "cr")
         init, k = f"({', '.join(self._value(scope, kind, 1) for kind in kinds)},)", self._pick(scope, "k")

@@ -38,7 +38,7 @@ class Maker:
         self.results = [y.node.stage for y in outputs]
         stages = graph.stages(y.node for y in outputs)
         self.tensors = [te.Tensor(s.outputs[0]) for s in stages if isinstance(s, graph.Compute | graph.Scatter)]
-        scans = map(cycles.analyse, filter(cycles.is_cyclic, graph.parts(y.node for y in outputs)))
+        scans = cycles.scans(cycles.find(y.node for y in outputs))
         self.scans = {stage: scan for scan in scans for stage in scan.stages}
         self.carried = {graph.untied(tensor).stage for scan in self.scans.values() for tensor in scan.delayed}
         self.numbers = defaultdict(lambda: len(self.numbers))
@@ -143,7 +143,7 @@ class Maker:
     def can_be_built(self):
         """Most places are refused, which would waste the rest of the schedule."""
         outputs, directives = self.schedule.decisions.applied([stage.outputs[0] for stage in self.results])
-        scans = [cycles.analyse(part) for part in graph.parts(outputs) if cycles.is_cyclic(part)]
+        scans = cycles.scans(cycles.find(outputs))
         try:
             placement.must_inline(graph.stages(outputs), outputs, directives, scans)
         except ScheduleError:

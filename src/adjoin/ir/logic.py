@@ -73,7 +73,9 @@ def select(condition: Expr, then: Expr, otherwise: Expr) -> Expr:
     if condition is FALSE:
         return otherwise
     if isinstance(condition, Op) and condition.name == "not":
-        return Op("select", (condition.operands[0], otherwise, then), then.dtype)
+        return select(condition.operands[0], otherwise, then)
+    if condition.reads and isinstance(then, Op) and then.name == "select" and then.operands[0] is condition:
+        return select(condition, then.operands[1], otherwise)
     return Op("select", (condition, then, otherwise), then.dtype)
 
 

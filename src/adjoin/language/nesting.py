@@ -114,7 +114,7 @@ def unflatten(like: Any, flat: Flat) -> Any:
 
 def holds(value: Any, kind: type) -> bool:
     if type(value) is tuple or type(value) is dict:
-        return any([holds(item, kind) for item in (value if type(value) is tuple else value.values())])
+        return any([holds(item, kind) for item in (value.values() if isinstance(value, dict) else value)])
     return holds(dict(flatten(value).items), kind) if is_container(value) else isinstance(value, kind)
 
 

@@ -13,6 +13,7 @@ class Note(enum.Enum):
     JOIN_STEP = "consume in the step"
     CHUNKS = "hoist by chunks of time"
     WAVES = "wavefront"
+    IN_PLACE = "update in place"
     RING = "fold histories"
     PACK = "pack operands"
     FUSE_LOOPS = "fuse loops"

@@ -29,6 +29,7 @@ class Buffer(Source):
     is_register: bool = False  # scalars or whole vectors at constant indices, of which every lane may be touched
     rings: tuple[int, ...] = ()  # the axes along which it holds earlier steps of a scan
     clock: Var | None = None  # the outermost time whose steps it must outlive, if that is not the outermost of all
+    updated: int | None = None  # the axis of its steps, if they all are one row that each step changes in place
     period: Expr | None = None  # elements that are this many steps apart in its history are never both in use
     role: Role | None = None
     scope: str = "global"  # the memory that the user asked for
@@ -68,7 +69,7 @@ class Block:
     stages: tuple[str, ...] = ()  # the names of the stages that it computes
     notes: frozenset[Note] = frozenset()
     by_hand: bool = False  # whether the user chose its loops, and so the order of its sum
-    exists: Expr = TRUE  # the part of `guard` without which there is no element to write, even for a reduction
+    exists: Expr = TRUE  # where this fails nothing need be stored, not even the identity of a reduction
     is_atomic: bool = False  # whether other threads scatter into the same elements
     is_exit: bool = False  # the last of a while loop's step, which runs again until this one value holds
 
@@ -122,6 +123,14 @@ class Block:
         places = [move(target, block.indices) for target in block.targets]
         assert all(indices == places[0][1] for _, indices in places)
         return replace(block, targets=tuple(target for target, _ in places), indices=places[0][1])
+
+    def with_one_term(self) -> Block:
+        """A reduction that has no axes left to reduce over, as a plain store."""
+        assert self.reducer is not None
+        identity = self.reducer.identity
+        results = zip(self.reducer.combine(identity, self.values), identity, self.targets, strict=True)
+        values = tuple(build.cast(logic.select(self.guard, r, first), target.dtype) for r, first, target in results)
+        return replace(self, values=values, guard=self.exists, reducer=None)
 
     def widened(self) -> Block:
         """The reduction with the dtypes in which its partial results meet: float32 cannot hold a long count."""

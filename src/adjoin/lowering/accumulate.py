@@ -56,7 +56,7 @@ class _Accumulators:
             wide = tuple(build.cast(value, FLOAT64) for value in block.values)
             block = replace(block, values=wide, reducer=reducers.builtin("sum", FLOAT64))
         assert block.reducer is not None
-        kept = [replace(loop) for loop in inner if loop.var not in block.over]
+        kept = [_without_data_bounds(loop) for loop in inner if loop.var not in block.over]
         over = {loop.var for loop in outer} & block.over
         has_lanes = _has_short_runs(block, inner) or (not kept and len(inner) > 1 and inner[-1].kind is Kind.VECTOR)
         if has_lanes:
@@ -96,6 +96,12 @@ class _Accumulators:
         for loop in reversed(loops):
             nodes = self._spliced(loop, nodes)
         return nodes
+
+
+def _without_data_bounds(loop: Loop) -> Loop:
+    """For a copy of it further out, where those may not be known."""
+    starts, limits = (tuple(bound for bound in some if not bound.reads) for some in (loop.starts, loop.limits))
+    return replace(loop, starts=starts, limits=limits)
 
 
 def _terms(block: Block, loops: Path) -> float:

@@ -51,7 +51,10 @@ def hoist_gates(program: LoopProgram, machine: object) -> LoopProgram:
     """
 
     def gates_of(node: Node) -> list[Expr]:
-        return [] if isinstance(node, Loop) else tree.gates(node.condition if isinstance(node, If) else node.guard)
+        if isinstance(node, Block):
+            own = [] if node.by_hand else logic.conjuncts(node.exists)
+            return [one for one in logic.conjuncts(node.guard) if one in own or one in tree.gates(node.guard)]
+        return [] if isinstance(node, Loop) else logic.conjuncts(node.condition)
 
     def without(node: Node, known: Sequence[Expr]) -> Sequence[Node]:
         assert not isinstance(node, Loop)

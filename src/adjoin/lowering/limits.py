@@ -11,12 +11,15 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from adjoin.bounds.boxes import limit_of_gap
-from adjoin.ir import index, logic
-from adjoin.ir.expr import TRUE, Expr, Op, Source, loads
+from adjoin.ir import index, logic, reducers
+from adjoin.ir.dtypes import INT64
+from adjoin.ir.expr import TRUE, Expr, Op, Source, Var, loads
+from adjoin.ir.rewrite import substitute_all
 from adjoin.loops import tree
-from adjoin.loops.tree import Block, If, Kind, Loop, LoopProgram, Node, Path
+from adjoin.loops.tree import Block, Buffer, If, Kind, Loop, LoopProgram, Node, Path
 
 
 def limit_loops(program: LoopProgram, machine: object) -> LoopProgram:
@@ -44,36 +47,62 @@ def _limited(program: LoopProgram, may_limit: Callable[[Loop, Path], bool]) -> L
             elif isinstance(node, If):
                 yield replace(node, body=tuple(changed(node.body, outside)))
             else:
-                loop = _with_bounds(node) if may_limit(node, outside) else node
+                *searches, loop = _with_bounds(node) if may_limit(node, outside) else [node]
+                assert isinstance(loop, Loop)
+                yield from searches
                 yield replace(loop, body=tuple(changed(node.body, (*outside, node))))
 
     return replace(program, nodes=tuple(changed(program.nodes, ())))
 
 
-def _with_bounds(loop: Loop) -> Loop:
+class _Cut(NamedTuple):
+    """Where a block's guard starts or ceases to hold."""
+
+    at: Expr
+    is_start: bool
+    is_wanted: bool  # partitioning deals with the other conditions on indices
+    inner: Path  # the loops inside on which `at` depends
+
+
+def _with_bounds(loop: Loop) -> list[Node]:
     """It runs from the least of its blocks' starts to the greatest of their stops."""
     placed = [(block, path) for block, path in tree.blocks(loop.body) if not block.is_prefetch]
     written = {target for block, _ in placed for target in block.targets}
     cuts = [list(_cuts(loop, block, path, written)) for block, path in placed]
-    for is_start, field, own, common in (
-        (True, "starts", index.maximum, index.minimum),
-        (False, "limits", index.minimum, index.maximum),
-    ):
-        if all(ends := [[cut for cut, side in some if side == is_start] for some in cuts]):
-            end = functools.reduce(common, dict.fromkeys(functools.reduce(own, some) for some in ends))
+    searches: dict[object, tuple[Node, ...]] = {}
+    lane = functools.cache(lambda depth, size: Var("lane", size))
+
+    def extreme(cut: _Cut) -> Expr:
+        """Where each lane has its own end, those of a tile are searched first."""
+        own = {one.var: lane(at, one.var.size) for at, one in enumerate(cut.inner)}
+        at, *limits = substitute_all([cut.at, *(bound for one in cut.inner for bound in one.limits)], own)
+        if own and (key := (at, *limits)) not in searches:
+            reducer = reducers.builtin("min" if cut.is_start else "max", INT64)
+            found = Block((Buffer("bound", (), INT64),), (), (at,), reducer=reducer, over=frozenset(own.values()))
+            loops = [Loop(own[one.var], limits=substitute_all(one.limits, own)) for one in cut.inner]
+            searches[key] = tree.nested(loops, [found])
+        return next(tree.blocks(searches[key]))[0].targets[0]() if own else at
+
+    for field, own, common in (("starts", index.maximum, index.minimum), ("limits", index.minimum, index.maximum)):
+        ends = [[cut for cut in some if cut.is_start == (field == "starts")] for some in cuts]
+        if all(ends) and any(cut.is_wanted for some in ends for cut in some):
+            end = functools.reduce(common, dict.fromkeys(functools.reduce(own, map(extreme, some)) for some in ends))
             loop = replace(loop, never_empty=False, **{field: (*getattr(loop, field), end)})  # type: ignore[arg-type]
-    return loop
+    return [*(node for search in searches.values() for node in search), loop]
 
 
-def _cuts(loop: Loop, block: Block, path: Path, written: Container[Source]) -> Iterator[tuple[Expr, bool]]:
-    """Where its guard starts or ceases to hold, as `limit_on` says."""
-    inner = [one.var for one in path]
+def _cuts(loop: Loop, block: Block, path: Path, written: Container[Source]) -> Iterator[_Cut]:
     # A reduction with no terms still stores its identity.
-    for part in logic.conjuncts(block.exists if block.over and loop.var not in block.over else block.guard):
+    is_kept = block.over and loop.var not in block.over
+    for part in logic.conjuncts(block.exists if is_kept else logic.both(block.exists, block.guard)):
         reads = loads([part])
-        is_fixed = all(read.free.isdisjoint([loop.var, *inner]) and read.source not in written for read in reads)
-        # Partitioning deals with the other conditions on indices.
-        is_chosen = reads or (part in logic.conjuncts(block.exists) and not block.by_hand)
-        if is_chosen and is_fixed and isinstance(part, Op) and part.name == "nonneg":
-            span = index.span(part.operands[0], inner)
-            yield from filter(None, [span and limit_of_gap(loop.var, span[1])])
+        inner = tuple(one for one in path if any(one.var in read.free for read in reads))
+        others = [one.var for one in path if one not in inner]
+        is_fixed = all(loop.var not in read.free and read.source not in written for read in reads)
+        can_search = bool(tree.gates(part)) and all(
+            a.free.isdisjoint([loop.var, *others]) for one in inner for a in one.limits
+        )
+        if is_fixed and (can_search or not inner) and isinstance(part, Op) and part.name == "nonneg":
+            span = index.span(part.operands[0], others)
+            if cut := span and limit_of_gap(loop.var, span[1]):
+                yield _Cut(*cut, bool(reads) or (part in logic.conjuncts(block.exists) and not block.by_hand), inner)

@@ -42,7 +42,8 @@ def _temporaries(nodes: Sequence[Node]) -> dict[Buffer, _Uses]:
     leaders = {target: block.targets[0] for _, block, _ in placed for target in block.targets}
     found: dict[Buffer, _Uses] = {}
     for position, block, path in placed:
-        for access in block.accesses:
+        bounds = tuple(bound for loop in path for bound in (*loop.starts, *loop.limits) if bound.reads)
+        for access in (*block.accesses, *Block((), (), bounds).accesses) if bounds else block.accesses:
             buffer = access.buffer
             uses = found[buffer] = found.setdefault(leaders.get(buffer, buffer), _Uses(path, position, position))
             pairs = enumerate(zip(uses.path, path, strict=False))

@@ -14,7 +14,7 @@ from adjoin.schedule.cpu import batch_lanes, contractions, hoist, short_rows, ta
 from adjoin.schedule.gpu import contractions as gpu_contractions
 from adjoin.schedule.gpu import fuse as gpu_fuse
 from adjoin.schedule.gpu import tasks as gpu_tasks
-from adjoin.schedule.graph import overwrites, prepare, totals, translate
+from adjoin.schedule.graph import overwrites, prepare, selections, totals, translate
 from adjoin.schedule.kernels.overwrites import overwrite_inputs
 from adjoin.schedule.kernels.plan import InStep, Part, Plan, Sizes, step_loop
 from adjoin.schedule.manual import shapes
@@ -23,7 +23,7 @@ from adjoin.schedule.nests import axes, fuse, regroup
 from adjoin.schedule.nests.group import Group
 from adjoin.schedule.nests.nest import Nest, Segment
 from adjoin.schedule.request import Request
-from adjoin.schedule.scans import rings, step_loops, wavefronts
+from adjoin.schedule.scans import in_place, rings, step_loops, wavefronts
 from adjoin.schedule.show import GRAPH, GROUPS, NESTS, PLAN
 
 
@@ -44,10 +44,16 @@ class Pipeline:
 _CHOOSE_AXES = (regroup.regroup_axes, axes.unify_axes, axes.merge_axes, wavefronts.skew_nested_scans)
 
 CPU = Pipeline(
-    graph=(prepare.spell_out_stages, totals.narrow_integer_totals, overwrites.hold_back_on_failure),
+    graph=(
+        prepare.spell_out_stages,
+        selections.select_in_steps,
+        totals.narrow_integer_totals,
+        overwrites.hold_back_on_failure,
+    ),
     nests=(
         *_CHOOSE_AXES,
         batch_lanes.put_batch_in_lanes,
+        in_place.update_carries_in_place,
         contractions.tile_contractions,
         hoist.hoist_invariants,  # before fusion, which then places what was hoisted
         step_loops.find_step_loops,  # before fusion, which could tie two scans together

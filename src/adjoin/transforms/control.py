@@ -83,6 +83,8 @@ def fori_loop(lower: Any, upper: Any, body_fun: Callable[[Any, Any], Any], init_
         last = Tensor(graph.define("upper", (), stop))
         return _while(lambda at: at[0] < last, lambda at: (at[0] + 1, body_fun(*at)), (first, init_val), body_fun)[1]
     count = index.maximum(index.sub(stop, start), 0)
+    if count is index.ZERO:
+        return Nested.of(init_val, "val").filled()
     numbers = Tensor(graph.tabulate("i", (count,), lambda t: index.add(t, start)))
 
     @functools.wraps(body_fun)
@@ -123,7 +125,7 @@ def _while(
     step = trace(f"the body of {what}", lambda carry, _: (body(carry), None), init, _NOTHING, user)
     with overwrites.in_body(f"the condition of {what}"):
         holds = repeats.as_step(test, lambda: _condition(test(step.carry.filled()), f"the condition of {what}"))
-    inits, carries, updates = step.init.nodes, step.carry.nodes, step.updates
+    inits, carries, updates = step.inits, step.carries, step.updates
     # The count of the steps is one more carry. It also gives the test a time axis, whatever else that reads.
     count = graph.placeholder("steps", (), INT64)
     holds = logic.both(build.op("lt", count(), index.of(INT64.highest if most is None else most)), holds)  # type: ignore[arg-type]
@@ -150,9 +152,9 @@ def _while(
 
     *results, taken = map(final, histories[:-1])
     if most is not None:
-        twins = _counted_loop(replace(step, updates=updates), most, gate("steps", taken()))
+        twins = _counted_loop(replace(step, updates=updates), most, gate("steps", index.maximum(taken(), 0)))
         results = list(map(with_gradient_of, results, twins))
-    return step.init.with_nodes(results).filled()
+    return step.result(results)
 
 
 def _number(value: Expr) -> Node:
@@ -179,9 +181,9 @@ def _guarded_invariants(updates: Sequence[Node], carries: Sequence[Node], enters
 def _counted_loop(step: Step, most: int, taken: Node) -> list[Node]:
     """The loop again, now that its number of steps is known. This one keeps the history that a gradient needs."""
     numbers, number = graph.tabulate("i", (index.of(most),), lambda t: t), graph.placeholder("i", (), INT64)
-    made = _following(step.carry.nodes, index.lt(number(), taken()))(step.updates)
+    made = _following(step.carries, index.lt(number(), taken()))(step.updates)
     kept = [_selected(index.lt(number(), taken()), new, _zeros(new)) for new in made]
-    _, histories = steps(step.init.nodes, step.carry.nodes, kept, {number: numbers}, Time(index.of(most), False))
+    _, histories = steps(step.inits, step.carries, kept, {number: numbers}, Time(index.of(most), False))
 
     def final(init: Node, history: Node) -> Node:
         # As a sum of one term, whose gradient is a selection and not a scatter.
@@ -191,7 +193,7 @@ def _counted_loop(step: Step, most: int, taken: Node) -> list[Node]:
         last = graph.define(init.name, i, value, reduce_axes=(t,), guard=is_last, dtypes=(init.dtype,), **fields)
         return _selected(index.le(1, taken()), last, init)
 
-    return list(map(final, step.init.nodes, histories))
+    return list(map(final, step.inits, histories))
 
 
 def _zeros(like: Node) -> Node:

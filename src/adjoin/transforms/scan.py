@@ -38,19 +38,19 @@ def scan(
     sequences = Nested.of(xs, "xs")
     time = Time(_length(sequences, length), bool(reverse))
     traced = trace("the step of adjoin.scan", step, init, sequences)
-    inits, made = traced.init.nodes, [*traced.updates, *traced.y.nodes]
+    inits, made = traced.inits, [*traced.updates, *traced.y.nodes]
 
     def results_of(histories: Sequence[Node]) -> list[Node]:
         return [*map(time.final, inits, histories), *histories[len(inits) :]]
 
-    entering, histories = steps(inits, traced.carry.nodes, made, traced.slices, time)
+    entering, histories = steps(inits, traced.carries, made, traced.slices, time)
     results = results_of(histories)
     if checkpoint is not None:
         saved = [time.every(int(checkpoint), carry) for carry in entering]
         restarted = [functools.partial(time.restarted, int(checkpoint), one) for one in saved]
-        _, recomputed = steps(inits, traced.carry.nodes, made, traced.slices, time, restarted)
+        _, recomputed = steps(inits, traced.carries, made, traced.slices, time, restarted)
         results = list(map(with_gradient_of, results, results_of(recomputed)))
-    return traced.init.with_nodes(results).filled(), traced.y.with_nodes(results[len(inits) :]).filled()
+    return traced.result(results), traced.y.with_nodes(results[len(inits) :]).filled()
 
 
 @dataclass(frozen=True)

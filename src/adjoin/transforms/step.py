@@ -8,7 +8,7 @@ from typing import Any
 
 from adjoin.captures import repeats
 from adjoin.errors import ScanError, ShapeError, TraceError
-from adjoin.ir import dtypes, graph
+from adjoin.ir import dtypes, graph, transform
 from adjoin.ir.dtypes import DType
 from adjoin.language import nesting, overwrites, sizes
 from adjoin.language.functions import cast
@@ -60,11 +60,16 @@ class Nested:
 class Step:
     """One step, as a graph from placeholders."""
 
-    init: Nested
-    carry: Nested
+    carry: Nested  # as the step was given it. One that the step returns unchanged is its own initial value
+    inits: list[Node]  # these three are for the other carries
+    carries: list[Node]
     updates: list[Node]
     slices: dict[Node, Node]  # the sequence for the placeholder of each of its slices
     y: Nested
+
+    def result(self, finals: Iterable[Node]) -> Any:
+        last = dict(zip(self.carries, finals, strict=False))
+        return self.carry.with_nodes(last.get(node, node) for node in self.carry.nodes).filled()
 
 
 def trace(what: str, step: Callable[[Any, Any], Any], init: Any, xs: Nested, user: Any = None) -> Step:
@@ -82,7 +87,13 @@ def trace(what: str, step: Callable[[Any, Any], Any], init: Any, xs: Nested, use
             break
         first = Nested(init, "carry", {path: converted(value, wider[path]) for path, value in given.items()})
     nodes = [node for path, new in updates.items() for node in converted(new, wider[path])]
-    return Step(first, carry, nodes, dict(zip(rows.nodes, xs.nodes, strict=True)), Nested.of(result[1], "y"))
+    y, triples = Nested.of(result[1], "y"), list(zip(first.nodes, carry.nodes, nodes, strict=True))
+    # It is as if those were captured, so they need no history.
+    hoisted = transform.Substitution({old: start for start, old, new in triples if new is old})
+    inits, carries, nodes = ([one[at] for one in triples if one[2] is not one[1]] for at in range(3))
+    if hoisted.copies:
+        carry, nodes, y = carry.with_nodes(hoisted(carry.nodes)), hoisted(nodes), y.with_nodes(hoisted(y.nodes))
+    return Step(carry, inits, carries, nodes, dict(zip(rows.nodes, xs.nodes, strict=True)), y)
 
 
 def common_dtypes(a: Parts, b: Parts) -> tuple[DType, ...]:

@@ -17,42 +17,41 @@ from adjoin.ir.graph import Compute, Role, Stage, State, Tensor, Update
 from adjoin.ir.rewrite import substitute
 from adjoin.tuning import TUNING
 
-Conditions = dict[Stage, list[Expr]]
-
 
 def where_needed(stages: Sequence[Stage], stored: Container[Source]) -> dict[Stage, Expr]:
     """For the stages that are worth skipping, a condition on their axes that holds wherever anything reads them."""
     if not any(stage.role for stage in stages):
         return {}
-    # A stage on a cycle is read by stages before it. So guess from one reader, and drop what another does not imply.
-    found: Conditions = {}
-    is_settled = False
-    while not is_settled:
-        is_settled = True
-        for stage in reversed(stages):
-            if not isinstance(stage, Compute | State) or stage.role or any(t in stored for t in stage.outputs):
-                found[stage] = []
-            for read, holds in _reads(stage, found[stage]) if stage in found else ():
-                source = read.source.stage  # type: ignore[attr-defined]
-                guesses = found[source] if source in found else _moved(holds, read)
-                kept = [guess for guess in guesses if _implies(holds, substitute(guess, _places(read)))]
-                is_settled = is_settled and kept == found.get(source)
-                found[source] = kept
+    reads = [(stage, read, need) for stage in reversed(stages) for read, need in _reads(stage)]
+    # A stage on a cycle is read by stages before it. So guess from all readers, and then drop what any does not imply.
+    found: dict[Stage, dict[Expr, None]] = {stage: {} for stage in stages}
+    for reader, read, need in reads * 2:
+        source = read.source.stage  # type: ignore[attr-defined]
+        if isinstance(source, Compute | State) and not source.role and not any(t in stored for t in source.outputs):
+            guesses = _moved([*found[reader], *logic.conjuncts(need)], read)
+            found[source] = dict.fromkeys(list({**found[source], **dict.fromkeys(guesses)})[: TUNING.most_gates])
+    count = None
+    while count != (count := sum(map(len, found.values()))):
+        for reader, read, need in reads:
+            holds, source = logic.both(*found[reader], need), read.source.stage  # type: ignore[attr-defined]
+            found[source] = {one: None for one in found[source] if _implies(holds, substitute(one, _places(read)))}
     chosen = {stage: [one for one in some if _is_worth_a_test(one, stage)] for stage, some in found.items()}
-    return {stage: logic.both(*some) for stage, some in chosen.items() if some}
+    return {stage: logic.both(*_strongest(some)) for stage, some in chosen.items() if some}
 
 
-def is_on_gate(condition: Expr) -> bool:
+def _strongest(conditions: Sequence[Expr]) -> Iterator[Expr]:
+    return (one for one in conditions if not any(other is not one and _implies(other, one) for other in conditions))
+
+
+def _is_on_gate(condition: Expr) -> bool:
     sources = [read.source for read in loads([condition])]
     return bool(sources) and all(isinstance(s, Tensor) and s.stage.role in (Role.GATE, Role.TEST) for s in sources)
 
 
-def _reads(stage: Stage, needed: Sequence[Expr]) -> Iterator[tuple[Load, Expr]]:
+def _reads(stage: Stage) -> Iterator[tuple[Load, Expr]]:
     """Each read, with a condition that holds wherever it counts."""
-    for update in stage.updates:
-        for node, need in logic.needs(update.roots).items():
-            if isinstance(node, Load):
-                yield node, logic.both(*needed, need)
+    needs = (pair for update in stage.updates for pair in logic.needs(update.roots).items())
+    return ((node, need) for node, need in needs if isinstance(node, Load))
 
 
 def _own_axes(read: Load) -> Sequence[Expr]:
@@ -64,16 +63,17 @@ def _places(read: Load) -> dict[Var, Expr]:
     return {axis: at for axis, at in zip(_own_axes(read), read.indices, strict=False) if isinstance(axis, Var)}
 
 
-def _moved(holds: Expr, read: Load) -> list[Expr]:
+def _moved(conditions: Sequence[Expr], read: Load) -> list[Expr]:
     """The reader's conditions on gates, in terms of the axes of what it reads."""
-    axes = {
-        var: axis
-        for axis, position in _places(read).items()
-        for var in position.free
-        if var.extent is axis.extent and step_shift(position, var) is not None
-    }
-    parts = filter(is_on_gate, logic.conjuncts(holds))
-    return [substitute(one, axes) for one in parts if all(var in axes or not var.extent for var in one.free)]
+    same, shifted = {}, {}
+    for axis, position in _places(read).items():
+        for var in position.free:
+            if var.extent is axis.extent and (shift := step_shift(position, var)) is not None:
+                same[var], shifted[var] = axis, index.sub(axis, shift)
+    parts = filter(_is_on_gate, conditions)
+    movable = [one for one in parts if all(var in same or not var.extent for var in one.free)]
+    # A carry is read by the next step, and also where its own is the last.
+    return list(dict.fromkeys(substitute(one, axes) for axes in (same, shifted) for one in movable))
 
 
 def _implies(holds: Expr, condition: Expr) -> bool:

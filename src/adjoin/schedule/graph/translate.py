@@ -152,16 +152,11 @@ class _Translator:
             }
             *exprs, guard = rewrite([*exprs, guard], known.get, lambda node: node.reads)
         targets, values, reducer = tuple(map(self.buffer, stored)), tuple(exprs[len(indices) :]), stage.reducer
-        over: frozenset[Var] = frozenset()
-        if reducer and isinstance(stage, Compute):
-            over = frozenset(stage.reduce_axes).intersection(axes)
-            if not over:
-                results = zip(reducer.combine(reducer.identity, values), reducer.identity, targets, strict=True)
-                values = tuple(build.cast(logic.select(guard, r, first), t.dtype) for r, first, t in results)
-                guard, reducer = logic.both(), None
+        over = frozenset(stage.reduce_axes).intersection(axes) if isinstance(stage, Compute) else frozenset()
         notes = frozenset([Note.INLINE] if names else [])
         guard, places = logic.both(needed, guard), tuple(exprs[: len(indices)])
         block = Block(targets, places, values, guard, reducer, over, (*names, stage.name), notes, exists=needed)
+        block = block.with_one_term() if reducer and isinstance(stage, Compute) and not over else block
         return Nest(axes, (block,), tuple(times.values()))
 
     def _expanded(self, roots: Sequence[Expr]) -> tuple[list[Expr], list[str]]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from adjoin.ir import build, graph, index, logic
 from adjoin.ir.expr import TRUE, Var
-from adjoin.ir.rewrite import substitute
+from adjoin.ir.rewrite import substitute_all
 from adjoin.loops import tree
 from adjoin.loops.tree import Block, Buffer, If, Kind, Loop, LoopProgram, Node, Path
 from adjoin.schedule.kernels.plan import InStep, Part, Plan, RegisterTiles, ThreadSweep
@@ -68,17 +68,19 @@ def _register_tile(part: RegisterTiles, around: Path, edges: Path) -> list[Node]
     whole = [Loop(var, kind) for var, kind in zip(axes, (Kind.UNROLLED, Kind.UNROLLED, Kind.VECTOR), strict=True)]
     name, shape = block.targets[0].name, graph.extents(axes)
     sums, done = Buffer(f"{name}.sums", shape, dtype, is_register=True), Buffer(f"{name}.tile", shape, dtype)
-    term = substitute(block.values[0], {row.var: index.minimum(row.var, index.sub(row.stop, 1))})
+    gates = logic.both(*tree.gates(block.exists))
+    term, exists = substitute_all([block.values[0], gates], {row.var: index.minimum(row.var, index.sub(row.stop, 1))})
     # Edges that may be short are loops, which cannot index registers, so their sums pass through memory.
     is_direct = not block.over and block.targets[0].slot is None and not any(loop.limits for loop in edges)
     result = logic.select(block.guard, (sums if is_direct else done)(*axes), zero)
     result = result if block.over else build.cast(result, block.targets[0].dtype)
-    needed = logic.both(*(one for one in tree.gates(block.exists) if one.free.isdisjoint(axes)))
-    store = replace(block, values=(result,), guard=needed, exists=needed, reducer=block.reducer if block.over else None)
+    needed = logic.both(*(one for one in logic.conjuncts(gates) if one.free.isdisjoint(axes)))
+    store = replace(block, values=(result,), guard=needed, exists=exists, reducer=block.reducer if block.over else None)
+    clear = Block((sums,), axes, (zero,), needed, exists=exists)
     return [
-        *tree.nested(whole, [Block((sums,), axes, (zero,), needed)]),
-        *tree.nested([*summing, *whole], [Block((sums,), axes, (term,), needed, block.reducer)]),
-        *tree.nested(whole, [store if is_direct else Block((done,), axes, (sums(*axes),), needed)]),
+        *tree.nested(whole, [clear]),
+        *tree.nested([*summing, *whole], [replace(clear, values=(term,), reducer=block.reducer)]),
+        *tree.nested(whole, [store if is_direct else replace(clear, targets=(done,), values=(sums(*axes),))]),
         *(() if is_direct else tree.nested(edges, [store])),
     ]
 

@@ -38,8 +38,9 @@ def cluster_nests(nests: Sequence[Nest], *rounds: Test, backward_rounds: int = 0
         for buffer, size in sizes.items():
             for other in users[buffer][-TUNING.recent_users :]:
                 in_common[number][other] += size * (2 if other in writers[buffer] else 1)
+            # A write in place also waits for the reads of the old values.
+            own.producers.update((users if buffer.updated is not None and buffer in nest.written else writers)[buffer])
             users[buffer].append(number)
-            own.producers.update(writers[buffer])
         for buffer in nest.written:
             writers[buffer].append(number)
         for producer in own.producers:

@@ -67,6 +67,8 @@ def _is_one_body(nest: Nest) -> bool:
     """Whether each block reads what the others write only at its own point, or at an earlier step."""
     if any(block.is_ordered or block.exists is not nest.blocks[0].exists for block in nest.blocks):
         return False
+    if any(buffer.updated is not None for buffer in nest.written):
+        return False
 
     def is_earlier_step(read: Access, block: Block) -> bool:
         return any(b in nest.times and step_shift(a, b) for a, b in zip(read.indices, block.indices, strict=True))

@@ -16,7 +16,7 @@ from adjoin.ir import build, graph, logic
 from adjoin.ir.dtypes import DType
 from adjoin.ir.expr import TRUE, Expr, Load, Var, loads
 from adjoin.loops.notes import Note
-from adjoin.loops.tree import Block, Buffer
+from adjoin.loops.tree import Block, Buffer, gates
 from adjoin.schedule.nests.nest import Nest
 
 Item = TypeVar("Item")
@@ -42,7 +42,7 @@ class Packer:
 
         The copy is made in the steps of its `reader`, and only where that runs.
         """
-        needed = _within(reader.blocks[0].exists, axes) if reader else TRUE
+        needed = _within(reader, axes) if reader else TRUE
         # A copy that changes with time would need its whole history to serve two readers.
         if (key, needed) not in self._known or not self.times.isdisjoint(axes):
             name = next((read.source.name for read in loads([value])), "operand")
@@ -53,9 +53,10 @@ class Packer:
         return self._known[key, needed]
 
 
-def _within(condition: Expr, axes: Container[Var]) -> Expr:
-    """The parts of a condition that have no other axes."""
-    parts = logic.conjuncts(condition)
+def _within(reader: Nest, axes: Container[Var]) -> Expr:
+    """The conditions under which alone all its blocks run, as far as they have no other axes."""
+    first, *others = ([*logic.conjuncts(block.exists), *gates(block.guard)] for block in reader.blocks)
+    parts = (part for part in first if all(part in other for other in others))
     return logic.both(*(part for part in parts if all(var in axes or not var.extent for var in part.free)))
 
 

@@ -12,13 +12,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from adjoin.bounds import boxes
-from adjoin.ir import build, index, logic, walks
+from adjoin.ir import index, logic, walks
 from adjoin.ir.dependences import step_shift
 from adjoin.ir.expr import TRUE, Expr, Load, Var
-from adjoin.ir.rewrite import replace_loads, substitute, substitute_all
+from adjoin.ir.rewrite import replace_loads, substitute
 from adjoin.loops.tree import Block, Buffer, guarded
 from adjoin.schedule.nests.nest import Nest, StepLoop, leaves
+from adjoin.schedule.scans.changes import pinned
 
 _NEAR = (0, 1, -1, 2, -2)  # the distances that a condition is asked about
 
@@ -128,18 +128,9 @@ def _columns(nests: Sequence[Nest], inner: StepLoop) -> dict[Nest, Var]:
 
 def _formula(nest: Nest) -> tuple[tuple[Expr, ...], Expr] | None:
     """The axes of an edge, and its value. It may be a sum of which a guard leaves one term."""
-    [block, *others] = nest.blocks
-    box = boxes.narrow(block.over, block.guard)
-    if others or block.is_scatter or len(block.targets) > 1 or not all(isinstance(a, Var) for a in block.indices):
-        return None
-    if not all(index.proves_le(last, first) for first, last in box.ranges.values()):
-        return None
-    point = {axis: first for axis, (first, _) in box.ranges.items()}
-    value, guard = guarded(substitute_all([block.values[0], block.guard], point))
-    if block.reducer:
-        [total], [nothing] = block.reducer.combine(block.reducer.identity, [value]), block.reducer.identity
-        value = build.cast(logic.select(logic.both(box.nonempty, guard), total, nothing), block.targets[0].dtype)
-    return block.indices, value
+    [block, *others] = pinned(nest).blocks
+    is_plain = not (others or block.reducer) and len(block.targets) == 1
+    return (block.indices, block.values[0]) if is_plain and all(isinstance(a, Var) for a in block.indices) else None
 
 
 def _inlined(block: Block, formulas: Mapping[Buffer, tuple[tuple[Expr, ...], Expr] | None]) -> Block:

@@ -61,12 +61,13 @@ def _fold(group: Group, chunk: int, uses: Uses, segment: Segment, rings: Rings) 
         # Another kernel may read the last step, which is the scan's result.
         is_needed = at is None or is_lasting or lag == math.inf
         is_needed = is_needed or any(one.is_write or one.indices[at or 0] is not last for one in outside)
-        assert not (is_needed and time.size is FOREVER), "a while loop has a history"
+        is_updated = at is not None and targets[0].updated == at
+        assert not (is_needed and (time.size is FOREVER or is_updated)), "a history that cannot be kept is read"
         size = (is_needed and targets[0].period) or time.size
         if not is_needed and (lag or outside or time.size is FOREVER):
             users = [member for member in group.members if not (member.read | member.written).isdisjoint(targets)]
             is_in_step = len(users) == 1 and isinstance(users[0], StepLoop) and users[0].backward == group.is_backward
-            size = index.of(_rounded(int(lag) + (1 if is_in_step else chunk)))
+            size = index.ONE if is_updated else index.of(_rounded(int(lag) + (1 if is_in_step else chunk)))
         for target in targets if at is not None and size is not time.size else ():
             ring, rows = rings.get(target, target), time.size if index.proves_le(time.size, size) else size
             shape = (*ring.shape[:at], rows, *ring.shape[at + 1 :])  # type: ignore[operator]

@@ -38,6 +38,10 @@ from adjoin.tuning import TUNING
 Times = tuple[Var, ...]
 
 
+class Unordered(AssertionError):
+    """No order of loops suits the nests. Only a pass that is trying something out may meet this."""
+
+
 def find_step_loops(nests: Sequence[Nest], segment: Segment | None = None) -> list[Nest]:
     return _in_loops(nests, ()) if any(nest.times for nest in nests) else list(nests)
 
@@ -117,10 +121,11 @@ def _in_loops(nests: Sequence[Nest], outer: Times) -> list[Nest]:
 
 
 def _as_loop(part: Sequence[Nest], outer: Times) -> list[Nest]:
-    if part[0].times == outer:
-        assert len(part) == 1
+    if len(part) == 1 and part[0].times == outer:
         return list(part)
     times = part[0].times[: len(outer) + 1]
+    if times == outer or any(nest.times[: len(times)] != times for nest in part):
+        raise Unordered
     found = [
         _dependence(read, writer, times[-1])
         for nest in part
@@ -131,7 +136,8 @@ def _as_loop(part: Sequence[Nest], outer: Times) -> list[Nest]:
     if not any(one.shift for one in found):
         return _as_loop([replace(nest, times=(*outer, *nest.times[len(times) :])) for nest in part], outer)
     order = timing([one for one in found if one.shift])
-    assert order is not None
+    if order is None:
+        raise Unordered
     return [joined(StepLoop, _in_loops(part, times), times=times, backward=order.backward)]
 
 
@@ -141,15 +147,21 @@ def _components(nests: Sequence[Nest], outer: Times) -> list[list[Nest]]:
         for buffer in nest.written:
             writers[buffer].append(nest)
     needs: dict[Nest, list[Nest]] = defaultdict(list)
+    position = {nest: at for at, nest in enumerate(nests)}
     for nest, access, other in ((n, a, other) for n in nests for a in n.accesses for other in writers[a.buffer]):
         # The updates of a scatter wait only for the nest that clears it, which is the one with no reducer.
         is_peer = access.is_write and any(b.is_scatter for b in other.blocks if access.buffer in b.targets)
-        if not is_peer and not is_carried(access, outer, _to(access.buffer, other)):
+        is_old, updated = is_carried(access, outer, _to(access.buffer, other)), access.buffer.updated
+        # No history can pass between the nests of a while loop, or between those that use a carry in place.
+        tied = [at for at, size in enumerate(access.buffer.shape) if size is FOREVER or at == updated]
+        is_tied = any(time in access.indices[at].free for at in tied for time in other.times[len(outer) :])
+        if updated is not None and not access.indices[updated].free.isdisjoint(outer):
+            # Inside its loop the old values are read, then the writes go in order, and then the new values are read.
+            is_after = position[other] < position[nest] if access.buffer in nest.written else not is_old
+            needs[nest if is_after else other].append(other if is_after else nest)
+        elif not is_old and (not is_peer or updated is not None):
             needs[nest].append(other)
-            # No history can pass between the nests of a while loop.
-            if any(time.size is FOREVER and time in access.offset.free for time in other.times[len(outer) :]):
-                needs[other].append(nest)
-    position = {nest: at for at, nest in enumerate(nests)}
+            needs[other] += [nest] * is_tied
     return [sorted(part, key=position.__getitem__) for part in walks.components(nests, needs.__getitem__)]
 
 

@@ -1,0 +1,139 @@
+"""Finds the few places at which a step's formula differs from the step before.
+
+v[t, c] if r == p[t] else h[t - 1, r, c]        differs from h[t - 1, r, c] only at r = p[t]
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from adjoin.bounds.boxes import limit_of_gap
+from adjoin.ir import estimate, index, logic
+from adjoin.ir.dependences import step_shift
+from adjoin.ir.dtypes import BOOL, INT64
+from adjoin.ir.expr import FALSE, TRUE, Const, Expr, Load, Op, Source, Var, loads, postorder
+from adjoin.ir.rewrite import substitute_all, with_operands
+from adjoin.loops.tree import gates, guarded
+from adjoin.schedule.nests.nest import Nest
+from adjoin.tuning import TUNING
+
+Place = Mapping[Var, Expr]  # the values of some axes, in terms of shorter ones
+
+
+@dataclass(frozen=True)
+class Change:
+    is_backward: bool
+    is_first: Expr
+    places: Sequence[Place]
+
+
+def find(value: Expr, own: Load, time: Var, times: Container[Var]) -> Change | None:
+    """`value` is stored at `own`. None unless, after the first step, it is the old value outside a few small places."""
+    axes = [axis for axis in own.indices if isinstance(axis, Var) and axis not in times]
+    places: dict[Expr, Place] = {}
+
+    def is_general(node: Expr) -> bool:
+        if node.dtype is BOOL and (place := _place(node, axes)):
+            places[node] = place
+        return node not in places
+
+    nodes = postorder([value], is_general)
+    # The steps of a while loop's gradient end at a number from data.
+    ends = (node for node in nodes if isinstance(node, Op) and node.name == "nonneg" and gates(node))
+    within = [
+        end if cut[1] is False else logic.negate(end) for end in ends if (cut := limit_of_gap(time, end.operands[0]))
+    ]
+    for shift, is_inside in ((-1, index.le(1, time)), (1, index.le(index.add(time, 2), time.size))):
+        is_first = logic.negate(logic.both(is_inside, *within))
+        facts, done = logic.facts(logic.negate(is_first)), dict.fromkeys(places, FALSE)
+        for node in nodes:
+            done[node] = _simplified(with_operands(node, tuple(done[a] for a in node.operands)), time, facts)  # type: ignore[assignment]
+        match done[value]:
+            case Load(own.source, indices) if indices == tuple(
+                index.add(a, shift) if a is time else a for a in own.indices
+            ):
+                distinct = {tuple(place.items()): place for place in places.values()}
+                return Change(shift > 0, is_first, list(distinct.values()))
+    return None
+
+
+def _simplified(node: Expr, time: Var, facts: Sequence[dict[tuple[Expr, ...], int]]) -> Expr:
+    match node:
+        case Op("nonneg", (gap,)) if time in gap.free:
+            return TRUE if index.proves_le(0, gap, facts) else FALSE if index.proves_le(gap, -1, facts) else node
+        # This keeps a -0.0 that the sum would not. Only a gradient adds such zeros.
+        case Op("add", (other, Const(0)) | (Const(0), other)):
+            return other
+    return node
+
+
+def _gaps(condition: Expr) -> list[Expr]:
+    """Indices that are not negative where it holds."""
+    gaps = []
+    for part in logic.conjuncts(condition):
+        match part:
+            case Op("nonneg", (gap,)):
+                gaps.append(gap)
+            case Op("eq", (a, b)) if a.dtype is INT64:
+                gaps += [index.sub(a, b), index.sub(b, a)]
+    return gaps
+
+
+def pinned(nest: Nest) -> Nest:
+    """A sum without those of its axes at only one point of which its guard can hold."""
+    block = nest.blocks[0]
+    for axis in (axis for axis in nest.axes if axis in block.over and len(nest.blocks) == 1):
+        ends = logic.both(
+            block.guard, *(Op("nonneg", (gap,), BOOL) for gap in (axis, index.sub(index.sub(axis.size, 1), axis)))
+        )
+        match _window(_gaps(ends), axis):
+            case (1, start) if start.free.isdisjoint(block.over) and block.reducer and not block.is_ordered:
+                new = replace(
+                    block, guard=logic.both(logic.within(start, axis.size), block.guard), over=block.over - {axis}
+                )
+                new = new.with_exprs(guarded(substitute_all(new.exprs, {axis: start})))
+                return pinned(
+                    replace(
+                        nest,
+                        axes=tuple(a for a in nest.axes if a is not axis),
+                        blocks=(new if new.over else new.with_one_term(),),
+                    )
+                )
+    return nest
+
+
+def _window(gaps: Sequence[Expr], axis: Var) -> tuple[int, Expr] | None:
+    """The length and the start of the shortest run of an axis that they confine it to."""
+    cuts = [cut for gap in gaps if axis in gap.free and (cut := limit_of_gap(axis, gap))]
+    starts, stops = ([cut for cut, side in cuts if side == is_start] for is_start in (True, False))
+    runs = [(n, start) for start in starts for stop in stops if (n := index.static(index.sub(stop, start)) or 0) > 0]
+    return min(runs, key=lambda run: run[0], default=None)
+
+
+def _place(condition: Expr, axes: Sequence[Var]) -> Place | None:
+    """Where a condition can hold, if that is a small part of the axes."""
+    place: dict[Var, Expr] = {}
+    share = 1.0
+    for axis in axes:
+        if run := _window(_gaps(condition), axis):
+            count, start = run
+            place[axis] = start if count == 1 else index.add(start, Var(axis.name, index.of(count)))
+            share *= count / estimate.size(axis.size)
+    is_closed = all(position.free.isdisjoint(place) for position in place.values())
+    return place if is_closed and share * TUNING.least_spared <= 1 else None
+
+
+def sources(value: Expr) -> set[Source]:
+    return {read.source for read in loads([value])}
+
+
+def reads_only_itself(value: Expr, own: Load, time: Var) -> bool:
+    """Whether each element that it reads of its own buffer is the one that it replaces."""
+    pairs = (
+        pair
+        for read in loads([value])
+        if read.source is own.source
+        for pair in zip(read.indices, own.indices, strict=True)
+    )
+    return all(a is b or (b is time and step_shift(a, time) is not None) for a, b in pairs)
