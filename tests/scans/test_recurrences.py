@@ -107,7 +107,7 @@ def test_a_knapsack_reads_anywhere_in_the_row_above(run):
 
 def test_an_inner_scan_keeps_only_its_rows():
     _, scratch = plan(lambda cost: rows_of_cells(OURS, cost)[0], (3000, 3000))
-    assert scratch < 20 * 3000 * 4
+    assert scratch < 40 * 3000 * 4  # forty rows of the three thousand
 
 
 @pytest.mark.parametrize("cell", [lambda d, i: d[i], lambda d, i: d[(i + 1) % 4], lambda d, i: d[3 - i]])

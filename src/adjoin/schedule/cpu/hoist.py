@@ -11,9 +11,10 @@ from dataclasses import replace
 
 from adjoin.ir import estimate, index
 from adjoin.ir.dtypes import INT32, INT64
-from adjoin.ir.expr import Expr, Load, Op, Poly, loads, postorder
+from adjoin.ir.expr import TRUE, Expr, Load, Op, Poly, loads, postorder
+from adjoin.ir.graph import FOREVER
 from adjoin.ir.rewrite import with_operands
-from adjoin.loops.tree import Block
+from adjoin.loops.tree import Block, gates
 from adjoin.schedule.nests import vectors
 from adjoin.schedule.nests.factors import step
 from adjoin.schedule.nests.layout import Packer
@@ -38,7 +39,13 @@ def _reading(block: Block, reads: dict[Expr, Load]) -> Block:
     done: dict[Expr, Expr] = dict(reads.items())
     for node in postorder(block.exprs, lambda node: node.reads and node not in reads):
         done[node] = with_operands(node, tuple([done.get(a, a) for a in node.operands]))
-    return block.with_exprs([done.get(root, root) for root in block.exprs])
+    changed = block.with_exprs([done.get(root, root) for root in block.exprs])
+    # A copy is made only where its reader runs, so it cannot say where that is.
+    return changed if not _is_gated(block) else replace(changed, guard=block.guard, exists=block.exists)
+
+
+def _is_gated(block: Block) -> bool:
+    return block.exists is not TRUE or bool(gates(block.guard))
 
 
 def _reused_parts(nest: Nest, vector: Vector) -> list[Expr]:
@@ -57,7 +64,7 @@ def _reused_parts(nest: Nest, vector: Vector) -> list[Expr]:
             parts.append(node)
         return False
 
-    postorder((root for block in nest.blocks for root in block.exprs), enter)
+    postorder((root for b in nest.blocks for root in (b.values if _is_gated(b) else b.exprs)), enter)
     return parts
 
 
@@ -70,6 +77,8 @@ def _is_worth_storing(node: Expr, nest: Nest, vector: Vector) -> bool:
     own = [axis for axis in nest.axes if axis in node.free]
     if estimate.points(own) < TUNING.least_hoisted_points:
         return False
+    if set(own) <= set(nest.times) and any(time.size is FOREVER for time in own):
+        return False  # the steps of a while loop can only run one by one
     if vector.axis not in own:
         # Lowering would hoist it, but as scalar code. On its own it is vector code.
         return vector.axis.size.interval[0] < TUNING.long_row and estimate.cost([node]) >= TUNING.least_hoisted_cost

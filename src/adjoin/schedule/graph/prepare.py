@@ -14,6 +14,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from adjoin.bounds import boxes
 from adjoin.ir import build, graph, index, logic, reducers, transform
 from adjoin.ir.dependences import step_shift
 from adjoin.ir.dtypes import BOOL, INT32
@@ -105,7 +106,7 @@ def _checks(stage: Stage, update: Update) -> Iterator[Expr]:
     for node, need in logic.needs(update.roots).items():
         if isinstance(node, Fail):
             # What may end a loop early stays a guard.
-            *parts, last = logic.conjuncts(_without_failures(need)[0]) or [TRUE]
+            *parts, last = logic.conjuncts(_somewhere(_without_failures(need)[0], update)) or [TRUE]
             limits = logic.both(*(one for one in parts if one.reads and _can_skip(one, update)))
             groups[limits][node] = logic.both(*(one for one in parts if one not in logic.conjuncts(limits)), last)
     for limits, failures in groups.items():
@@ -113,6 +114,14 @@ def _checks(stage: Stage, update: Update) -> Iterator[Expr]:
         for failure in sorted(failures, key=lambda failure: -failure.code):
             code = logic.select(failures[failure], build.const(failure.code, INT32), code)
         yield _least(f"{stage.name}.check", update, code, limits)
+
+
+def _somewhere(need: Expr, update: Update) -> Expr:
+    """Without the axes that it only keeps in a range, which a check then need not run over."""
+    used = {var for part in logic.conjuncts(need) if part.reads for var in part.free}
+    ranged = [axis for axis in update.axes if axis in need.free - used and axis.size is not FOREVER]
+    box = boxes.narrow(ranged, need)
+    return need if any(not one.free.isdisjoint(ranged) for one in box.others) else logic.both(box.nonempty, *box.others)
 
 
 def _can_skip(condition: Expr, update: Update) -> bool:

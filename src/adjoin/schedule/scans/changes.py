@@ -5,7 +5,7 @@ v[t, c] if r == p[t] else h[t - 1, r, c]        differs from h[t - 1, r, c] only
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from adjoin.bounds.boxes import limit_of_gap
@@ -24,38 +24,42 @@ Place = Mapping[Var, Expr]  # the values of some axes, in terms of shorter ones
 @dataclass(frozen=True)
 class Change:
     is_backward: bool
-    is_first: Expr
+    is_later: Expr  # whether a step is not the first
+    later: Expr  # the formula at such a step
     places: Sequence[Place]
 
 
 def find(value: Expr, own: Load, time: Var, times: Container[Var]) -> Change | None:
     """`value` is stored at `own`. None unless, after the first step, it is the old value outside a few small places."""
     axes = [axis for axis in own.indices if isinstance(axis, Var) and axis not in times]
-    places: dict[Expr, Place] = {}
-
-    def is_general(node: Expr) -> bool:
-        if node.dtype is BOOL and (place := _place(node, axes)):
-            places[node] = place
-        return node not in places
-
-    nodes = postorder([value], is_general)
     # The steps of a while loop's gradient end at a number from data.
-    ends = (node for node in nodes if isinstance(node, Op) and node.name == "nonneg" and gates(node))
-    within = [
-        end if cut[1] is False else logic.negate(end) for end in ends if (cut := limit_of_gap(time, end.operands[0]))
-    ]
+    ends = [node for node in postorder([value]) if isinstance(node, Op) and node.name == "nonneg" and gates(node)]
+    within = [logic.negate(end) if cut[1] else end for end in ends if (cut := limit_of_gap(time, end.operands[0]))]
     for shift, is_inside in ((-1, index.le(1, time)), (1, index.le(index.add(time, 2), time.size))):
-        is_first = logic.negate(logic.both(is_inside, *within))
-        facts, done = logic.facts(logic.negate(is_first)), dict.fromkeys(places, FALSE)
-        for node in nodes:
-            done[node] = _simplified(with_operands(node, tuple(done[a] for a in node.operands)), time, facts)  # type: ignore[assignment]
-        match done[value]:
-            case Load(own.source, indices) if indices == tuple(
-                index.add(a, shift) if a is time else a for a in own.indices
-            ):
-                distinct = {tuple(place.items()): place for place in places.values()}
-                return Change(shift > 0, is_first, list(distinct.values()))
+        is_later, places = logic.both(is_inside, *within), dict[Expr, Place]()
+        later = _rewritten(value, time, is_later)
+        postorder([later], lambda node: not (node.dtype is BOOL and _noted(node, axes, places)))  # noqa: B023
+        old = tuple(index.add(a, shift) if a is time else a for a in own.indices)
+        rest = _rewritten(later, time, is_later, places)
+        if isinstance(rest, Load) and (rest.source, rest.indices) == (own.source, old):
+            distinct = {tuple(place.items()): place for place in places.values()}
+            return Change(shift > 0, is_later, later, list(distinct.values()))
     return None
+
+
+def _noted(condition: Expr, axes: Sequence[Var], places: dict[Expr, Place]) -> bool:
+    """Whether it holds only in a small place, or fails only in one."""
+    rare = {one: place for one in (condition, logic.negate(condition)) if (place := _place(one, axes))}
+    places.update(rare)
+    return bool(rare)
+
+
+def _rewritten(value: Expr, time: Var, holds: Expr, failing: Iterable[Expr] = ()) -> Expr:
+    facts = logic.facts(holds)
+    done: dict[Expr, Expr] = {e: v for one in failing for e, v in ((one, FALSE), (logic.negate(one), TRUE))}
+    for node in postorder([value], lambda node: node not in done):
+        done[node] = _simplified(with_operands(node, tuple(done[a] for a in node.operands)), time, facts)
+    return done[value]
 
 
 def _simplified(node: Expr, time: Var, facts: Sequence[dict[tuple[Expr, ...], int]]) -> Expr:
@@ -84,10 +88,7 @@ def pinned(nest: Nest) -> Nest:
     """A sum without those of its axes at only one point of which its guard can hold."""
     block = nest.blocks[0]
     for axis in (axis for axis in nest.axes if axis in block.over and len(nest.blocks) == 1):
-        ends = logic.both(
-            block.guard, *(Op("nonneg", (gap,), BOOL) for gap in (axis, index.sub(index.sub(axis.size, 1), axis)))
-        )
-        match _window(_gaps(ends), axis):
+        match _window(_gaps(block.guard), axis):
             case (1, start) if start.free.isdisjoint(block.over) and block.reducer and not block.is_ordered:
                 new = replace(
                     block, guard=logic.both(logic.within(start, axis.size), block.guard), over=block.over - {axis}
@@ -106,6 +107,7 @@ def pinned(nest: Nest) -> Nest:
 def _window(gaps: Sequence[Expr], axis: Var) -> tuple[int, Expr] | None:
     """The length and the start of the shortest run of an axis that they confine it to."""
     cuts = [cut for gap in gaps if axis in gap.free and (cut := limit_of_gap(axis, gap))]
+    cuts += [(index.ZERO, True), (axis.size, False)] if cuts else []
     starts, stops = ([cut for cut, side in cuts if side == is_start] for is_start in (True, False))
     runs = [(n, start) for start in starts for stop in stops if (n := index.static(index.sub(stop, start)) or 0) > 0]
     return min(runs, key=lambda run: run[0], default=None)

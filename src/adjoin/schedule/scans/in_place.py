@@ -10,12 +10,12 @@ before the new ones are written. A gradient that reads a few elements gets a cop
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from adjoin.ir import estimate, index, logic
 from adjoin.ir.dependences import step_shift
-from adjoin.ir.expr import TRUE, Expr, Load, Op, Var
+from adjoin.ir.expr import TRUE, Expr, Load, Op
 from adjoin.ir.rewrite import replace_loads, substitute_all
 from adjoin.loops.notes import Note
 from adjoin.loops.tree import Block, Buffer, guarded
@@ -52,12 +52,8 @@ def _in_place(nests: Sequence[Nest], writer: Nest, segment: Segment) -> list[Nes
         return None
     at = block.indices.index(time)
     carry = replace(whole, updated=at)
-    is_later = logic.negate(change.is_first)
-    first = replace(block, values=(value,))
-    steps = [
-        _only(change.is_first, replace(writer, blocks=(first,))),
-        *_updates(writer, value, change.places, is_later),
-    ]
+    first = replace(writer, blocks=(replace(block, values=(value,)),))
+    steps = [_only(logic.negate(change.is_later), first), *_updates(writer, change)]
     steps += [replace(n, blocks=tuple(replace(b, targets=(whole,)) for b in n.blocks)) for n in scattering if n.times]
 
     made: list[Nest] = []
@@ -95,14 +91,14 @@ def _only(condition: Expr, nest: Nest) -> Nest:
     return replace(nest, blocks=tuple(map(limited, nest.blocks)))
 
 
-def _updates(writer: Nest, value: Expr, places: Sequence[Mapping[Var, Expr]], is_later: Expr) -> Iterator[Nest]:
+def _updates(writer: Nest, change: changes.Change) -> Iterator[Nest]:
     """The new values of each place. Where they might be read as old ones, all are computed before any is stored."""
     [block], stores = writer.blocks, []
-    [whole] = block.targets
+    [whole], places, is_later = block.targets, change.places, change.is_later
     for place in places:
         own = {var for position in place.values() for var in position.free if var.extent and var not in writer.axes}
         axes = (*(axis for axis in writer.axes if axis not in place), *sorted(own, key=lambda var: var.serial))
-        *indices, new = guarded(substitute_all([*block.indices, value], place))
+        *indices, new = guarded(substitute_all([*block.indices, change.later], place))
         is_inside = logic.both(is_later, logic.in_bounds(Load(whole, tuple(indices))))
         store = replace(block, indices=tuple(indices), values=(new,))
         if len(places) > 1 or not changes.reads_only_itself(new, whole(*indices), writer.times[-1]):
