@@ -33,6 +33,7 @@ def choose_inlined(
     delayed = {graph.untied(tensor) for scan in scans for tensor in scan.delayed}
     recomputed, remembered = _read_by_other_scans(scans, delayed)
     depths = Counter(stage for scan in scans for stage in scan.stages)
+    entering = {read.stage for scan in scans for read in scan.carried if not read.stage.is_backward}
     costs: dict[Source, int] = {}
     for stage in stages:
         if isinstance(stage, Compute) and stage.reducer is None:
@@ -44,10 +45,9 @@ def choose_inlined(
                     is_needed = is_needed or _is_smaller_than_its_sums(tensor, costs)
                 is_cheap = is_cheap and not _is_padded_for_a_window(stage, value, readers[tensor])
                 is_cheap = is_cheap and not _is_joined_for_products(stage, value, readers[tensor])
-                # An inner scan would compute it again at each of its steps.
-                is_cheap = is_cheap and not (
-                    cost > 1 and any(0 < depths[stage] < depths[r] for r, _, _ in readers[tensor])
-                )
+                # A scan would compute it again at each of its steps.
+                deeper = [reader for reader, _, _ in readers[tensor] if depths[stage] < depths[reader]]
+                is_cheap = is_cheap and not (cost > 1 and deeper and (depths[stage] or not entering.isdisjoint(deeper)))
                 is_free = cost <= TUNING.most_inlined_cost and _is_read_once(stage, readers[tensor])
                 is_free = is_free and not _ends_a_branch(stage, readers[tensor], needed)
                 if not is_needed and (is_cheap or tensor in forced or is_free):

@@ -28,7 +28,7 @@ class Vector:
 
 def cycles(nest: Nest, machine: Machine) -> float:
     """An estimate for the whole nest, at two instructions a cycle."""
-    return nest.points * min(nest.cost + 1, *_costs(nest, machine).values()) / 2
+    return nest.points * min([nest.cost + 1, *_costs(nest, machine).values()]) / 2
 
 
 @remembered
