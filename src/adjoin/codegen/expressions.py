@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from adjoin.bounds.boxes import limit_on
 from adjoin.codegen.builder import Value, constant, constants
 from adjoin.codegen.memory import SCALAR, Address, Lanes, Memory
-from adjoin.ir import index, poly
+from adjoin.ir import build, index, poly
 from adjoin.ir.dtypes import INT32, INT64
 from adjoin.ir.expr import TRUE, Const, Expr, Load, Op, Poly, Var
 from adjoin.ir.walks import walk
@@ -141,6 +141,8 @@ class Expressions:
 
     def _node(self, node: Expr, inputs: list[Value]) -> Value:
         match node:
+            case Op("select", (test, Load() as read, Const() as other)) if self._is_zero_unless(test, read, other):
+                return inputs[1]
             case Op(name):
                 if limit := self._lane_limit(node):
                     below = self.first_lanes(inputs[0], self.lanes.width)
@@ -157,6 +159,11 @@ class Expressions:
         assert isinstance(node, Load) and isinstance(node.source, Buffer)
         at = self._address(node.source, self._offset(node.source, node.indices), inputs[:-1])
         return self.memory.load(at, self.lanes, None if node.guard is TRUE else inputs[-1])
+
+    def _is_zero_unless(self, test: Expr, read: Load, other: Const) -> bool:
+        """Whether `read if test else other` is just the read, since a scalar one that is not needed finds zeros."""
+        is_redirected = self.lane is None and self.memory.redirects_reads and read.guard is test
+        return is_redirected and other is build.const(0, other.dtype)
 
     def _polynomial(self, node: Poly, atoms: dict[Expr, Value]) -> Value:
         """Combined from the outermost loop inward and scalars first, so that as much as possible is hoisted."""

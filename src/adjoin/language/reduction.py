@@ -107,13 +107,23 @@ def _settled(axis: Axis, roots: Sequence[ir.Expr]) -> tuple[ir.Var, ir.Expr]:
             f"the ends of the reduction axis {name!r} come from data, so it must index some tensor, and no other "
             f"reduction may use it. Give both axes to one reduction, as in axis=[{printer.show(var)}, j]."
         )
-    longest = functools.reduce(index.maximum, extents)
+    needs = logic.needs((root, ir.TRUE) for root in roots)
+    pairs = (
+        pair for read in reads if needs[read] is ir.TRUE for pair in zip(read.indices, read.source.shape, strict=True)
+    )
+    if spanned := [extent for position, extent in pairs if position is axis.node]:
+        # With the ends in the guard, one check for each sum stands for those of all its terms.
+        longest, holds = spanned[0], logic.both(index.le(0, start), index.le(stop, spanned[0]))
+        is_right = logic.either(holds, build.op("le", stop, start))
+    else:
+        longest, holds = functools.reduce(index.maximum, extents), ir.TRUE
+        is_right = index.le(index.sub(stop, start), longest)
     # The ends are tested too, since their difference could wrap around.
     pairs = (pair for end in axis.ends for pair in ((index.of(-LARGEST_SIZE), end), (end, _UNSETTLED)))
     are_sane = [build.op("le", low, high) for low, high in pairs if low.interval[1] > high.interval[0]]
-    complaint = f"at {user_origin()}, the reduction axis {name!r} is longer than what it indexes. Correct its ends."
-    checked = required(logic.both(*are_sane, index.le(index.sub(stop, start), longest)), index.ZERO, complaint)
-    return ir.Var(name, longest), build.op("eq", checked, index.ZERO)
+    complaint = f"at {user_origin()}, the reduction axis {name!r} runs outside what it indexes. Correct its ends."
+    checked = required(logic.both(*are_sane, is_right), index.ZERO, complaint)
+    return ir.Var(name, longest), logic.both(build.op("eq", checked, index.ZERO), holds)
 
 
 def nest(reducer: Reducer, values: tuple[ir.Expr, ...], reduced: Axes, guard: ir.Expr) -> Compute:

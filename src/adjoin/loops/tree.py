@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from adjoin.ir import build, contraction, graph, index, logic, reducers
 from adjoin.ir.dtypes import FLOAT32, FLOAT64
-from adjoin.ir.expr import TRUE, Expr, Load, Source, Var, loads
+from adjoin.ir.expr import TRUE, Expr, Load, Op, Source, Var, loads
 from adjoin.ir.graph import Role
 from adjoin.ir.reducers import Reducer
 from adjoin.ir.rewrite import replace_loads, substitute_all
@@ -97,6 +97,14 @@ class Block:
     def factors(self) -> tuple[Expr, ...]:
         """The two factors of a contraction of floats, and otherwise none."""
         return contraction.factors(self.values[0], self.reducer) if self.is_float_sum and self.over else ()
+
+    @property
+    def ragged(self) -> list[Expr]:
+        """The parts of its guard that bound an axis by data, and so may end a loop early."""
+        parts = (
+            one for one in logic.conjuncts(self.guard) if one.reads and isinstance(one, Op) and one.name == "nonneg"
+        )
+        return [one for one in parts if any(index.stride(one.operands[0], axis) for axis in one.free if axis.extent)]
 
     @cached_property
     def accesses(self) -> list[Access]:

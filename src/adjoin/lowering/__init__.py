@@ -20,6 +20,7 @@ CPU: Sequence[Callable[..., LoopProgram]] = (
     storage.shrink_temporaries_and_pad_rows,
     storage.place_on_cpu,
     partition.partition_loops,
+    guards.drop_implied_tests,
     guards.hoist_gates,
     guards.hoist_row_guards,
 )

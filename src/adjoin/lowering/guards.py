@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from adjoin.ir import index, logic
-from adjoin.ir.expr import TRUE, Expr, loads
+from adjoin.ir.expr import TRUE, Expr, Op, loads
+from adjoin.ir.rewrite import rewrite
 from adjoin.loops import tree
 from adjoin.loops.tree import Block, If, Kind, Loop, LoopProgram, Node
 
@@ -42,6 +43,43 @@ def hoist_row_guards(program: LoopProgram, machine: object) -> LoopProgram:
         return [loop]
 
     return replace(program, nodes=_map_loops(hoisted, program.nodes))
+
+
+def drop_implied_tests(program: LoopProgram, machine: object) -> LoopProgram:
+    """A scalar loop that data ends tests nothing that its end or its guard has said, and what is left only once.
+
+    for k in range(n[i]):                                       if n[i] <= 100:
+        if k < n[i] <= 100: s += x[k].when(k < 100)     ->          for k in range(n[i]): s += x[k]
+    """
+
+    def simplified(roots: Iterable[Expr], holds: Expr) -> tuple[Expr, ...]:
+        def is_implied(node: Expr) -> Expr | None:
+            is_test = isinstance(node, Op) and node.name == "nonneg"
+            return TRUE if is_test and index.proves_le(0, node.operands[0], logic.facts(holds)) else None
+
+        return rewrite(roots, is_implied, lambda node: node.reads)
+
+    def in_loop(loop: Loop) -> Sequence[Node]:
+        blocks = [node for node in loop.body if isinstance(node, Block)]
+        if loop.kind is not Kind.SERIAL or not any(a.reads for a in loop.limits) or len(blocks) < len(loop.body):
+            return [loop]
+        is_running = logic.both(*(index.lt(loop.var, limit) for limit in loop.limits))
+        guards = [logic.conjuncts(one) for one in simplified([block.guard for block in blocks], is_running)]
+        written = {target for block in blocks for target in block.targets}
+        fixed = [one for one in guards[0] if loop.var not in one.free and all(one in some for some in guards)]
+        fixed = [one for one in fixed if written.isdisjoint(read.source for read in loads([one]))]
+        body = (
+            replace(
+                block.with_exprs(simplified(block.exprs, block.guard)),
+                guard=logic.both(*(one for one in some if one not in fixed)),
+                exists=TRUE,
+            )
+            for block, some in zip(blocks, guards, strict=True)
+        )
+        inner = replace(loop, body=tuple(body), never_empty=False)
+        return [If(logic.both(*fixed), (inner,)) if fixed else inner]
+
+    return replace(program, nodes=_map_loops(in_loop, program.nodes))
 
 
 def hoist_gates(program: LoopProgram, machine: object) -> LoopProgram:

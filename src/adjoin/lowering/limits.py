@@ -99,9 +99,7 @@ def _cuts(loop: Loop, block: Block, path: Path, written: Container[Source]) -> I
         inner = tuple(one for one in path if any(one.var in read.free for read in reads))
         others = [one.var for one in path if one not in inner]
         is_fixed = all(loop.var not in read.free and read.source not in written for read in reads)
-        can_search = bool(tree.gates(part)) and all(
-            a.free.isdisjoint([loop.var, *others]) for one in inner for a in one.limits
-        )
+        can_search = all(a.free.isdisjoint([loop.var, *others]) for one in inner for a in one.limits)
         if is_fixed and (can_search or not inner) and isinstance(part, Op) and part.name == "nonneg":
             span = index.span(part.operands[0], others)
             if cut := span and limit_of_gap(loop.var, span[1]):

@@ -45,7 +45,7 @@ def _reading(block: Block, reads: dict[Expr, Load]) -> Block:
 
 
 def _is_gated(block: Block) -> bool:
-    return block.exists is not TRUE or bool(gates(block.guard))
+    return block.exists is not TRUE or bool(gates(block.guard) or block.ragged)
 
 
 def _reused_parts(nest: Nest, vector: Vector) -> list[Expr]:

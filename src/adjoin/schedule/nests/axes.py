@@ -44,6 +44,10 @@ def unify_axes(nests: Sequence[Nest], segment: Segment) -> list[Nest]:
     for nest in nests:
         for time in nest.times:
             join(place(time), classes[nest, time])
+        # A ragged axis runs along no buffer's, but its sum and the check of its indices have one guard.
+        for block in (block for block in nest.blocks if block.over and block.ragged):
+            for axis in (axis for axis in nest.axes if axis in block.guard.free):
+                join(place((block.guard, axis)), classes[nest, axis])
     written = {buffer for nest in nests for buffer in nest.written}
     accesses = [(nest, access) for nest in nests for access in nest.accesses]
     # An axis shared with a producer matters more than one shared with a sibling, so it has first claim.

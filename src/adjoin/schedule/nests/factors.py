@@ -6,7 +6,7 @@ import itertools
 from dataclasses import replace
 
 from adjoin.ir import build, estimate, index, logic
-from adjoin.ir.expr import TRUE, Expr, Load, Op, Var, loads
+from adjoin.ir.expr import TRUE, Expr, Load, Var, loads
 from adjoin.ir.rewrite import substitute
 from adjoin.loops.tree import gates, guarded
 from adjoin.schedule.nests.nest import Nest
@@ -20,7 +20,7 @@ def unguarded(nest: Nest) -> Nest | None:
         return None
     conditions = logic.conjuncts(block.guard)
     on_terms = logic.both(*(part for part in conditions if not block.over.isdisjoint(part.free)))
-    if any(isinstance(one, Op) and one.name == "nonneg" for one in gates(on_terms)):
+    if not set(block.ragged).isdisjoint(gates(on_terms)):
         return None  # its loop will end early
     if any(axis in on_terms.free and axis not in factor.free for axis in nest.axes for factor in block.factors):
         return None

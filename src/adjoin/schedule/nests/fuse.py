@@ -49,7 +49,7 @@ def fuse_loops(nests: Sequence[Nest], segment: Segment) -> list[Nest]:
         return (
             _is_one_body(whole)
             and sum(nest.cost for nest in both) <= TUNING.most_fused_cost
-            and vector_axis(first[0]) == vector_axis(second[0])
+            and (vector_axis(first[0]) == vector_axis(second[0]) or _have_one_ragged_guard(whole))
             and (bool(whole.times) or _keeps_threads_busy(Group([whole], machine), [Group([n], machine) for n in both]))
         )
 
@@ -61,6 +61,11 @@ def fuse_loops(nests: Sequence[Nest], segment: Segment) -> list[Nest]:
         return [nest for nest in kept if nest.blocks]
 
     return map_members(pruned, joined)
+
+
+def _have_one_ragged_guard(nest: Nest) -> bool:
+    """Then most of the cost is in starting and ending the runs, which one loop pays once."""
+    return bool(nest.blocks[0].ragged) and len({block.guard for block in nest.blocks}) == 1
 
 
 def _is_one_body(nest: Nest) -> bool:

@@ -35,8 +35,15 @@ def cycles(nest: Nest, machine: Machine) -> float:
 def _costs(nest: Nest, machine: Machine) -> dict[Var, float]:
     """The cost of each axis that may run in the lanes."""
     ordered = {*nest.times, *(axis for block in nest.blocks if block.is_ordered for axis in block.over)}
-    axes = [axis for axis in reversed(nest.layout) if axis not in ordered]
+    axes = [axis for axis in reversed(nest.layout) if axis not in ordered and not _is_sparse(nest, axis)]
     return {axis: _cost(nest, axis, native_lanes(nest, axis, machine)) for axis in axes}
+
+
+def _is_sparse(nest: Nest, axis: Var) -> bool:
+    """Whether it gathers, in runs whose length comes from data. Those are mostly too short to repay a vector."""
+    bounded = {var for block in nest.blocks if block.over for one in block.ragged for var in one.free}
+    terms = bounded.intersection(axis for block in nest.blocks for axis in block.over)
+    return axis in bounded and any(moves.get(term, 0) is None for moves in nest.strides.values() for term in terms)
 
 
 def native_lanes(nest: Nest, axis: Var, machine: Machine) -> int:
