@@ -33,6 +33,10 @@ def histogram(rng, count):
     return [((np.floor(normal(rng, count, scale=40)) + 0.5) / 32).astype(np.float32)]
 
 
+def embedding(rng, words, width, count):
+    return [normal(rng, words, width), rng.integers(0, words, count).astype(np.int32)]
+
+
 def product(rng, m, n, k):
     return [normal(rng, m, k), weight(rng, n, k)]
 
@@ -73,6 +77,19 @@ WORKLOADS = {
     "lltm": (lltm, (5, 3, 4, 9), (200, 128, 32, 128)),
     "gated_scan": (lambda r, *shape: normals(r, shape, shape), (9, 3, 13), (1024, 32, 512)),
     "logistic": (lambda r, *shape: normals(r, shape, shape), (3,), (1024,)),
+    "layer_norm": (lambda r, *s: normals(r, s, s[1:], s[1:]), (19, 77), (32768, 777)),
+    "swiglu": (lambda r, *shape: normals(r, shape), (19, 70), (16384, 2200)),
+    "pixel_softmax": (lambda r, *shape: normals(r, shape), (2, 19, 5, 7), (96, 19, 129, 129)),
+    "norm_nhwc": (lambda r, *s: normals(r, s, s[3:]), (3, 5, 7, 40), (384, 45, 45, 40)),
+    "embedding": (embedding, (50, 12, 131), (50_000, 96, 400_000)),
+    "group_norm_nhwc": (lambda r, *s: normals(r, s, s[3:], s[3:]), (2, 3, 5, 96), (64, 37, 37, 320)),
+    "rotary": (cases.rotary_inputs, (2, 7, 3, 5), (64, 509, 12, 40)),
+    "cumsum": (lambda r, *shape: normals(r, shape), (19, 37), (20_003, 1531)),
+    "max_pool": (cases.distinct_pixels, (2, 3, 9, 11), (20, 64, 113, 113)),
+    "depthwise_nhwc": (lambda r, *s: normals(r, s, (3, 3, 1, s[3])), (2, 5, 7, 12), (64, 57, 57, 144)),
+    "embedding_bag": (cases.bag_inputs, (50, 12, 19, 5), (300_007, 96, 40_009, 27)),
+    "causal_attention": (lambda r, *s: normals(r, s, s, s), (2, 11, 3, 8), (32, 197, 12, 64)),
+    "strided_conv": (lambda r, n, c, s: normals(r, (n, c, s, s), (2 * c, c, 3, 3)), (2, 3, 9), (64, 48, 57)),
 }
 SIZES = "small", "yardstick", "large"
 

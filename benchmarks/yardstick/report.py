@@ -26,9 +26,8 @@ from benchmarks.yardstick import cases, run, with_adjoin
 
 CHAINS, TURNS = 12, 5_000_000  # enough chains to hide the latency, and few enough for 16 registers
 ELEMENTS = 4 << 20
-COLOURS = dict(
-    zip(dict.fromkeys(c.group for c in cases.CASES), ["#0072b2", "#009e73", "#e69f00", "#cc79a7", "#888"], strict=True)
-)
+PALETTE = "#0072b2", "#009e73", "#e69f00", "#cc79a7", "#888", "#56b4e9", "#d55e00"
+COLOURS = dict(zip(dict.fromkeys(case.group for case in cases.CASES), PALETTE, strict=True))
 
 
 def fastest(function, repeat=30):
@@ -65,7 +64,9 @@ def bandwidth(machine, pool):
 def operations(case, inputs, result):
     """Those of its sums of products. The weights are the inputs after the first that have several axes."""
     weights = [array for array in inputs[1:] if array.ndim > 1]
-    if case.group == "contraction":
+    if case.name == "causal_attention":
+        forward = 2 * result.size * result.shape[1]  # two products, of which the mask leaves half
+    elif case.group == "contraction" or case.name == "strided_conv":
         forward = 2 * result.size * math.prod(weights[0].shape[1:])
     elif case.group == "recurrent" and all(array.ndim == 2 for array in weights):
         forward = 2 * math.prod(inputs[0].shape[:2]) * sum(array.size for array in weights)
@@ -75,18 +76,19 @@ def operations(case, inputs, result):
 
 
 def share(case, seconds, flops, traffic):
+    """The fraction of the machine's limit that it reaches, and the name of that limit."""
     inputs = case.make(np.random.default_rng(0))
     result = adjoin.jit(getattr(with_adjoin, case.name))(*inputs)
     if count := operations(case, inputs, result):
-        return f"{count / seconds / flops:.0%} of peak"
+        return count / seconds / flops, "peak"
     least = sum(array.nbytes for array in [*inputs, *inputs[: case.grads], *[result] * (2 if case.grads else 1)])
-    return "" if case.group == "latency" else f"{least / seconds / traffic:.0%} of bandwidth"
+    return least / seconds / traffic, "bandwidth"
 
 
 def draw(ratios, path):
     pyplot = importlib.import_module("matplotlib.pyplot")
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "adjoin", "font.family": "sans-serif"})
-    figure, axes = pyplot.subplots(figsize=(7, 5), layout="constrained")
+    figure, axes = pyplot.subplots(figsize=(7, 1 + len(ratios) / 5), layout="constrained")
     for group, colour in COLOURS.items():
         names = [name for name in ratios if cases.BY_NAME[name].group == group]
         bars = axes.barh(names, [ratios[name] for name in names], color=colour, label=group)
@@ -112,12 +114,18 @@ def main():
     print("| Group | Workload | Time (ms) | × fastest peer | × under PyTorch | First call (s) | XLA's (s) | Share |")
     print("|---|---|--:|--:|--:|--:|--:|---|")
     ratios = {name: run.speedup(rows, "adjoin", run.PEERS) for name, rows in table.items()}
+    shares = {name: share(cases.BY_NAME[name], rows["adjoin"]["time"], flops, traffic) for name, rows in table.items()}
     for name, rows in table.items():
         case, ours = cases.BY_NAME[name], rows["adjoin"]
         under_torch = run.speedup(rows, "adjoin+torch", ["eager", "inductor"])
         figures = [ratios[name], under_torch, ours["first"], rows["xla"]["first"]]
         cells = [case.group, name, f"{1e3 * ours['time']:.3g}", *(f"{figure:.2f}" for figure in figures)]
-        print(f"| {' | '.join(cells)} | {share(case, ours['time'], flops, traffic)} |")
+        print(f"| {' | '.join(cells)} | {'{:.0%} of {}'.format(*shares[name]) if case.group != 'latency' else ''} |")
+    print("\n| Group | × fastest peer | At worst | Share of the limit |\n|---|--:|--:|--:|")
+    for group in COLOURS:
+        if names := [name for name in table if cases.BY_NAME[name].group == group != "latency"]:
+            speeds, part = [ratios[name] for name in names], statistics.geometric_mean(shares[n][0] for n in names)
+            print(f"| {group} | {statistics.geometric_mean(speeds):.2f} | {min(speeds):.2f} | {part:.0%} |")
     firsts = statistics.geometric_mean(rows["adjoin"]["first"] / rows["xla"]["first"] for rows in table.values())
     print(f"\nThe first call takes {firsts:.2f} of XLA's, as a geometric mean.")
     if arguments.chart:

@@ -1,4 +1,4 @@
-"""The yardstick's twenty workloads and their gradients with `target="cuda"`."""
+"""The yardstick's workloads and their gradients with `target="cuda"`."""
 
 import functools
 import json
@@ -48,7 +48,7 @@ def launched(name, inputs):
 
 
 def test_every_workload_has_other_sizes():
-    assert list(sizes.WORKLOADS) == list(BY_NAME) and len(BY_NAME) == 20
+    assert list(sizes.WORKLOADS) == list(BY_NAME) and len(BY_NAME) == 33
 
 
 @pytest.mark.parametrize("name", BY_NAME)

@@ -70,6 +70,7 @@ STEPS = {
     ),
     "threads": Benchmark(("lstm", "gelu", "softmax_xent", "matmul", "lltm"), needs_gpu=False),
     "contractions": Benchmark(("matmul", "dense_gelu", "conv2d", "bilinear", "segment_max", "histogram")),
+    "everyday": Benchmark(("layer_norm", "swiglu", "pixel_softmax", "norm_nhwc", "embedding")),
     "other-tests": Tests(("tests",)),
     "more-threads": Benchmark(("batch_norm", "conv2d", "bilinear", "lstm_stream", "gated_scan"), needs_gpu=False),
 }

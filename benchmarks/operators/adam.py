@@ -1,6 +1,6 @@
 """One step of Adam in place on 4 million float32 elements, beside PyTorch's fused optimiser.
 
-    python -m benchmarks.models.adam [--explain]
+    python -m benchmarks.operators.adam [--explain]
 
 Each runs in a process of its own, on PyTorch's tensors. Their weights must agree after the same steps.
 """

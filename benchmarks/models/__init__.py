@@ -1,1 +1,0 @@
-"""Layers of real models that the yardstick lacks."""
