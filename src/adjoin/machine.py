@@ -16,6 +16,37 @@ _BLOCKS_AT_ONCE = 4  # on each multiprocessor
 
 
 @dataclass(frozen=True)
+class DotUnit:
+    """An instruction that multiplies the narrow terms in each lane of 32 bits, and adds up their products there."""
+
+    name: str
+    operands: tuple[str, str]  # the dtypes of the terms
+    terms: int  # in each lane
+    adds: bool  # whether it also adds them to the sum so far
+    intrinsic: str
+    needs: str  # the machine's features
+
+
+def _units(vector_bytes: int, vnni: str, bf16: str, pmaddwd: tuple[str, str]) -> list[DotUnit]:
+    bits = 8 * vector_bytes
+    return [
+        DotUnit("bytes", ("uint8", "int8"), 4, True, f"avx512.vpdpbusd.{bits}", vnni),
+        DotUnit("shorts", ("int16", "int16"), 2, True, f"avx512.vpdpwssd.{bits}", vnni),
+        DotUnit("pmaddwd", ("int16", "int16"), 2, False, *pmaddwd),
+        # On Intel's processors this is no faster than float32. Only AMD's have SSE4a.
+        DotUnit("bfloat16s", ("bfloat16", "bfloat16"), 2, True, f"avx512bf16.dpbf16ps.{bits}", f"{bf16} sse4a"),
+    ]
+
+
+# For each width of a vector, the fastest first. AVX2's `pmaddubsw` is missing because it saturates.
+_DOT_UNITS = {
+    64: _units(64, "avx512vnni", "avx512bf16", ("avx512.pmaddw.d.512", "avx512bw")),
+    32: _units(32, "avxvnni", "avx512bf16 avx512vl", ("avx2.pmadd.wd", "avx2")),
+    16: _units(16, "avxvnni", "avx512bf16 avx512vl", ("sse2.pmadd.wd", "sse2")),
+}
+
+
+@dataclass(frozen=True)
 class _InstructionSet:
     triple: str
     cpu: str
@@ -39,6 +70,10 @@ class _InstructionSet:
     @property
     def has_fma(self) -> bool:
         return self.has("fma") or not self.is_x86
+
+    @property
+    def dot_units(self) -> list[DotUnit]:
+        return [unit for unit in _DOT_UNITS.get(self.vector_bytes, ()) if all(map(self.has, unit.needs.split()))]
 
 
 @dataclass(frozen=True)

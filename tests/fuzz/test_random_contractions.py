@@ -13,8 +13,9 @@ from numpy.testing import assert_array_equal
 import adjoin
 from adjoin import te, topi
 from adjoin.runtime import host
-from tests.support.contractions import FLOATS, HALVES, assert_same, integers, rounded, wide
+from tests.support.contractions import BFLOAT16, FLOATS, HALVES, assert_same, integers, rounded, wide
 from tests.support.fences import fenced
+from tests.support.processors import as_processor, can_run
 from tests.support.random_checks import machine_for
 
 
@@ -111,7 +112,8 @@ def on_arrays(name, x):
 class Contraction:
     """`epilogue(sum(producer(a) * producer(b), where=...) + bias)`, drawn at random, in `te` and in NumPy."""
 
-    def __init__(self, family, seed):
+    def __init__(self, family, seed, dtypes=None):
+        """`dtypes` are those of the two operands, and the one to which they are cast first."""
         draw = random.Random(f"{family} {seed}")
         self.sizes, self.operands, output, fixed = FAMILIES[family](draw)
         summed = [letter for letter in self.sizes if letter not in output]
@@ -120,6 +122,7 @@ class Contraction:
             if draw.random() < 0.6:
                 draw.shuffle(items)
         self.dtype = np.dtype(draw.choice(["float32"] * 5 + ["float64"] * 2 + [*HALVES, "int32"]))
+        *self.given, self.dtype = map(np.dtype, dtypes or [self.dtype] * 3)
         self.producers = [draw.choice(["none", "none", *ELEMENTWISE]) for _ in self.operands]
         self.epilogue = draw.choice(["none", "affine", "kinked"])
         self.biased = draw.choice([None, draw.choice(output)])
@@ -142,10 +145,11 @@ class Contraction:
 
     def compiled(self):
         sizes = self.sizes | {letter: te.var(letter) for letter in self.symbolic}
-        dtypes = [self.dtype] * 3 + ["int32", self.dtype]
+        dtypes = [*self.given, self.dtype, "int32", self.dtype]
         a, b, bias, lengths, head = inputs = list(map(te.placeholder, self.shapes(sizes), dtypes))
         sources = []
         for x, producer, operand in zip((a, b), self.producers, self.operands, strict=True):
+            x = x if x.dtype == self.dtype else x.astype(self.dtype)
             x, before, after = on_tensors(producer, x), [d.before for d in operand], [d.after for d in operand]
             sources.append(topi.nn.pad(x, before, after) if any(before + after) else x)
         axes = {letter: te.reduce_axis((0, sizes[letter]), letter) for letter in self.summed}
@@ -163,8 +167,10 @@ class Contraction:
         return adjoin.compile(inputs, [y, *(te.gradient(y, [a, b], head) if self.dtype in FLOATS else [])])
 
     def arrays(self, rng, sizes):
-        most = {2: 3, 4: 5, 8: 1000}[self.dtype.itemsize]  # as large as keeps every sum exact
-        arrays = [integers(rng, shape, self.dtype, most) for shape in self.shapes(sizes)]
+        # As large as keeps every sum exact, here or in the oracle. Integers wrap.
+        most = {2: 3, 4: 5, 8: 1000}[self.dtype.itemsize] if self.dtype in FLOATS else 300
+        dtypes = [*self.given, *[self.dtype] * 3]
+        arrays = [integers(rng, shape, dtype, most) for shape, dtype in zip(self.shapes(sizes), dtypes, strict=True)]
         arrays[3] = rng.integers(0, sizes[self.compared[1]] + 1, arrays[3].shape, np.int32)
         return arrays
 
@@ -213,9 +219,33 @@ class Contraction:
 @pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_random_contraction_and_its_gradients(family, seed, rng):
-    case = Contraction(family, seed)
     # Half the cases keep the host's own model, since that is the plan that users get.
-    with host.use_machine(machine_for(f"{family} {seed}") if seed % 2 else host.current_machine()):
+    check(Contraction(family, seed), machine_for(f"{family} {seed}") if seed % 2 else host.current_machine(), seed, rng)
+
+
+NARROW = [
+    *([dtype] * 3 for dtype in ("int8", "uint8", "int16", "int64", BFLOAT16, BFLOAT16)),
+    *([a, b, "int32"] for a in ("int8", "uint8") for b in ("int8", "uint8")),
+    ["int16", "uint8", "int32"],
+    ["int8", "int8", "int64"],
+    ["uint8", "int8", "int16"],
+]
+
+
+@pytest.mark.parametrize("seed", range(2 * len(NARROW)))
+def test_a_random_contraction_of_narrow_numbers(seed, rng):
+    families = [family for family in FAMILIES if family not in ("vector", "depthwise")]
+    case = Contraction(families[seed % len(families)], f"narrow {seed}", NARROW[seed % len(NARROW)])
+    machine, older = host.current_machine(), [None, None, "avx2", "baseline", "any"][seed % 5]
+    if older == "any":
+        machine = machine_for(f"narrow {seed}")
+    elif older and can_run(older):
+        machine = as_processor(older, machine)
+    check(case, machine, seed, rng)
+
+
+def check(case, machine, seed, rng):
+    with host.use_machine(machine):
         function = case.compiled()
         resized = case.sizes | {letter: case.sizes[letter] * 2 // 3 + 1 for letter in case.symbolic}
         for sizes in [case.sizes, resized][: 1 + bool(case.symbolic)]:

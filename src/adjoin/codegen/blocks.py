@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 
 from adjoin.codegen.builder import Value, constant
+from adjoin.codegen.dots import add_dot
 from adjoin.codegen.expressions import Expressions
 from adjoin.codegen.memory import SCALAR, Address, Lanes
 from adjoin.ir import contraction, logic
-from adjoin.ir.expr import FALSE, TRUE, Expr, Load
+from adjoin.ir.expr import FALSE, TRUE, Expr, Load, Op
 from adjoin.ir.reducers import Reducer
 from adjoin.loops.tree import Block, Buffer
 
@@ -64,7 +65,9 @@ class Blocks:
     def _side_by_side(self, block: Block, places: Sequence[Address], guard: Value | None) -> None:
         lanes, factors = self.exprs.lanes, contraction.factors(block.values[0], block.reducer)
         held = [self.memory.load(at, lanes, guard) for at in places] if block.reducer else []
-        if block.is_float_sum and factors and self.ops.machine.has_fma:
+        if isinstance(term := block.values[0], Op) and contraction.is_dot(term):
+            values = [add_dot(self.ops, term.name, self.exprs.values(factors), *held)]
+        elif block.is_float_sum and factors and self.ops.machine.has_fma:
             values = [self.ops.apply("fma", *self.exprs.values(factors), *held)]
         else:
             values = self._combined(block.reducer, held, self.exprs.values(block.values))

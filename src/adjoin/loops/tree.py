@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from adjoin.ir import build, contraction, graph, index, logic, reducers
-from adjoin.ir.dtypes import FLOAT32, FLOAT64
+from adjoin.ir.dtypes import BOOL, FLOAT32, FLOAT64
 from adjoin.ir.expr import TRUE, Expr, Load, Op, Source, Var, loads
 from adjoin.ir.graph import Role
 from adjoin.ir.reducers import Reducer
@@ -95,8 +95,10 @@ class Block:
 
     @property
     def factors(self) -> tuple[Expr, ...]:
-        """The two factors of a contraction of floats, and otherwise none."""
-        return contraction.factors(self.values[0], self.reducer) if self.is_float_sum and self.over else ()
+        """The two factors of a contraction of numbers, and otherwise none."""
+        return (
+            contraction.factors(self.values[0], self.reducer) if self.over and self.values[0].dtype is not BOOL else ()
+        )
 
     @property
     def ragged(self) -> list[Expr]:

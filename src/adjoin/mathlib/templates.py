@@ -11,7 +11,17 @@ from adjoin.ir import threefry
 from adjoin.ir.dtypes import DType
 from adjoin.ir.expr import Expr, Var
 from adjoin.machine import Machine
-from adjoin.mathlib import arithmetic, casts, error_function, exponentials, gamma, logarithms, powers, trigonometry
+from adjoin.mathlib import (
+    arithmetic,
+    casts,
+    error_function,
+    exponentials,
+    gamma,
+    logarithms,
+    powers,
+    trigonometry,
+    words,
+)
 from adjoin.mathlib.formula import Value
 
 Formula = Callable[..., Value]
@@ -66,6 +76,7 @@ _FLOAT: dict[str, Formula] = {
     "pow": powers.power,
     "rsqrt": powers.rsqrt,
     "hypot": powers.hypot,
+    "pair": words.bfloat16_pair,
 }
 
 _INTEGER: dict[str, Formula] = {
@@ -76,6 +87,8 @@ _INTEGER: dict[str, Formula] = {
     "shl": arithmetic.shift_left,
     "shr": arithmetic.shift_right,
     "pow": arithmetic.integer_power,
+    "pair": words.integer_pair,
+    "quad": words.integer_quad,
     "threefry_high": lambda a, b, c, d: threefry.hashed(a, b, c, d)[0],
     "threefry_low": lambda a, b, c, d: threefry.hashed(a, b, c, d)[1],
     **dict.fromkeys(("floor", "ceil", "trunc", "round"), lambda x: x),

@@ -16,11 +16,11 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
-from adjoin.ir import build, estimate, index
+from adjoin.ir import contraction, estimate, index
 from adjoin.ir.expr import Expr, Var, loads
 from adjoin.loops.notes import Note
 from adjoin.machine import Cpu
-from adjoin.schedule.cpu import operands, register_tiles
+from adjoin.schedule.cpu import dots, operands, register_tiles
 from adjoin.schedule.nests import vectors
 from adjoin.schedule.nests.factors import is_plain, own_axes, step, unguarded, windowed
 from adjoin.schedule.nests.layout import Packer
@@ -44,9 +44,10 @@ def tile_contractions(nests: Sequence[Nest], segment: Segment) -> list[Nest]:
     machine, packer = cast(Cpu, segment.machine), Packer(nests)
     for nest in nests:
         plain = unguarded(nest)
-        best = plain and min(_choices(plain, machine, packer.times), key=lambda choice: choice.cycles, default=None)
-        if plain and best and best.cycles < vectors.cycles(nest, machine):
-            packer.nests.extend(_tiled(plain, best, packer, machine))
+        form = plain and dots.in_words(plain, machine, packer.times)
+        best = form and min(_choices(form.nest, machine, packer.times), key=lambda choice: choice.cycles, default=None)
+        if form and best and best.cycles < vectors.cycles(nest, machine):
+            packer.nests.extend([*form.before, *_tiled(form.nest, best, packer, machine), *form.after])
         else:
             packer.nests.append(nest)
     return packer.nests
@@ -54,8 +55,8 @@ def tile_contractions(nests: Sequence[Nest], segment: Segment) -> list[Nest]:
 
 def _choices(nest: Nest, machine: Cpu, times: Container[Var]) -> Iterator[_Choice]:
     [block] = nest.blocks
-    element, terms = block.values[0].dtype.bytes, estimate.points(block.over)
-    lanes = machine.lanes(element)
+    element, terms = block.factors[0].dtype.bytes, estimate.points(block.over)
+    lanes = _lanes(nest, machine)
     results = nest.points / terms
     for scalars, vectors_ in itertools.permutations(block.factors):
         rows, columns = own_axes(nest, scalars, vectors_), own_axes(nest, vectors_, scalars)
@@ -105,20 +106,28 @@ def _choices(nest: Nest, machine: Cpu, times: Container[Var]) -> Iterator[_Choic
                 yield _Choice(total, scalars, vectors_, row, column, height, width, in_place)
 
 
+def _lanes(nest: Nest, machine: Cpu) -> int:
+    term = contraction.in_registers(nest.blocks[0].values[0])
+    return machine.lanes(max(term.dtype.bytes, contraction.product(term).dtype.bytes))
+
+
 def _elements(nest: Nest, factor: Expr) -> int:
     return estimate.points(var for var in factor.free if var.extent is not None)
 
 
 def _tiled(nest: Nest, choice: _Choice, packer: Packer, machine: Cpu) -> list[Nest]:
     [block], column = nest.blocks, choice.column
-    lanes = machine.lanes(block.values[0].dtype.bytes)
+    lanes = _lanes(nest, machine)
     scalars = operands.pack_scalars(packer, nest, choice.scalars)
     walk = reading(scalars, nest.axes).layout
     terms = tuple(axis for axis in walk if axis in block.over)
     vectors_ = choice.vectors
     if not choice.in_place:
         vectors_ = operands.pack_panels(packer, nest, vectors_, column, choice.width * lanes, terms)
-    block = replace(block, values=(build.op("mul", scalars, vectors_),)).noting(Note.CONTRACT)
+    # The operands of a dot cannot change places.
+    is_swapped = dots.is_word(choice.scalars) and choice.scalars is block.factors[1]
+    term = contraction.with_factors(block.values[0], *((vectors_, scalars) if is_swapped else (scalars, vectors_)))
+    block = replace(block, values=(term,)).noting(Note.CONTRACT)
 
     unpacking: list[Nest] = []
     if step(block.targets[0](*block.indices), column) != 1:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from adjoin.ir import estimate, index
@@ -10,6 +10,7 @@ from adjoin.ir.expr import Expr, Var, loads
 from adjoin.ir.rewrite import substitute
 from adjoin.loops.tree import Block, Buffer, guarded
 from adjoin.machine import ALIASED_BYTES
+from adjoin.schedule.cpu.dots import is_word
 from adjoin.schedule.nests import layout
 from adjoin.schedule.nests.factors import is_plain, step, windowed
 from adjoin.schedule.nests.layout import Packer
@@ -46,13 +47,23 @@ def pack_scalars(packer: Packer, nest: Nest, factor: Expr) -> Expr:
     needs_adjacent_terms = (is_plain(factor) and is_aliased(nest, factor)) or is_streamed
     if is_plain(factor) and not needs_adjacent_terms:
         return factor
+    if needs_adjacent_terms and is_word(factor):
+        return pack_scalars(packer, nest, _stored(packer, nest, factor))
+    return _stored(packer, nest, factor, nest.blocks[0].over if needs_adjacent_terms else ())
+
+
+def _stored(packer: Packer, nest: Nest, factor: Expr, innermost: Container[Var] = ()) -> Expr:
     value, positions = windowed(nest, factor)
-    axes = layout.arrange(reading(value, tuple(positions)).layout, nest.blocks[0].over if needs_adjacent_terms else ())
+    axes = layout.arrange(reading(value, tuple(positions)).layout, innermost)
     return packer.pack(factor, value, axes, nest, [positions[axis] for axis in axes])
 
 
 def pack_panels(packer: Packer, nest: Nest, factor: Expr, column: Var, width: int, terms: Sequence[Var]) -> Expr:
     """b[k, j] becomes b.packed[j // width, k, j % width]: each panel is contiguous, and the last is padded."""
+    is_along = all(step(read, column) in (0, 1) for read in loads([factor]))
+    # Whole words are cheaper to transpose than their terms, and cheaper to copy for each tap of a window.
+    if is_word(factor) and (not is_along or column not in windowed(nest, factor)[1]):
+        factor = _stored(packer, nest, factor)
     panel, lane = Var(f"{column.name}.panel", index.ceildiv(column.size, width)), Var(column.name, index.of(width))
     [value] = guarded([substitute(factor, {column: index.add(index.mul(panel, width), lane)})])
     outer = [axis for axis in nest.layout if axis in factor.free and axis not in terms and axis is not column]

@@ -13,8 +13,8 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
-from adjoin.ir import estimate, index
-from adjoin.ir.expr import Expr, Var
+from adjoin.ir import contraction, estimate, index
+from adjoin.ir.expr import Expr, Op, Var
 from adjoin.loops.tree import SUM_BLOCK, Block, Kind
 from adjoin.machine import LINE_BYTES, Cpu
 from adjoin.schedule.kernels.plan import Part, RegisterTiles, Sizes
@@ -41,10 +41,17 @@ def best_height(nest: Nest, axis: Var | None, rows: int, width: int, terms: int,
 
     # Beside the sums are one row of vectors and one scalar; or a scalar for each row, which unrolled terms may share.
     is_unrolled = any(axis.size.interval[1] <= TUNING.most_unrolled_tile_terms for axis in nest.blocks[0].over)
-    free = machine.registers - width
+    free = machine.registers - width - _needs_spare(nest, machine)
     tallest = max(min(free // (width + 1) if is_unrolled else (free - 1) // width, _most_rows(nest, axis)), 1)
     best = min(range(1, tallest + 1), key=cycles)
     return best, cycles(best)
+
+
+def _needs_spare(nest: Nest, machine: Cpu) -> bool:
+    """Whether a product of integers takes a register of its own, until another instruction adds it."""
+    term = contraction.product(nest.blocks[0].values[0])
+    adding = [contraction.DOT + unit.name for unit in machine.dot_units if unit.adds]
+    return term.dtype.is_integer and isinstance(term, Op) and term.name not in adding
 
 
 def _most_rows(nest: Nest, axis: Var | None) -> int:
@@ -69,10 +76,11 @@ def plan_register_tiles(nest: TiledContraction, block: Block, tile: Splits, mach
     splitter, left = Splitter(tile), tile.left
     rows, terms, [column] = left(nest.rows), left(nest.terms), left([nest.column])
     others = [var for var in left(nest.layout) if var not in (*rows, *terms, column)]
-    element = block.values[0].dtype.bytes
+    element = block.factors[0].dtype.bytes
 
     # Scalars that lie along the terms are prefetched. Others must stay in the first cache while a panel passes.
-    fetched = fetched_bytes(nest, block.factors[0], nest.rows[-1:], nest.height)
+    scalars = next(factor for factor in block.factors if nest.column not in factor.free)
+    fetched = fetched_bytes(nest, scalars, nest.rows[-1:], nest.height)
     each = 16 * element if fetched <= nest.height * element else 4 * (fetched + nest.panel * element) / 3
     depth = max(min(SUM_BLOCK, int(machine.l1_bytes / each)), 2)
     late_terms, terms = _cut(terms, depth, splitter, named)

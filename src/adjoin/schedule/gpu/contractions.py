@@ -29,7 +29,7 @@ def choose_contractions(nests: Sequence[Nest], segment: Segment) -> list[Nest]:
     stepping = set(leaves(unit for unit in find_step_loops(nests) if isinstance(unit, StepLoop)))
     packer = Packer(nests)
     for nest in nests:
-        plain = unguarded(nest)
+        plain = unguarded(nest) if nest.blocks[0].is_float_sum else None
         packer.nests.append((plain and _planned(plain, nest in stepping, least_call, packer)) or nest)
     return packer.nests
 

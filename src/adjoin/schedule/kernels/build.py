@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
-from adjoin.ir import build, graph, index, logic
+from adjoin.ir import build, contraction, graph, index, logic, reducers
 from adjoin.ir.expr import TRUE, Var
 from adjoin.ir.rewrite import substitute_all
 from adjoin.loops import tree
@@ -63,23 +63,24 @@ def _register_tile(part: RegisterTiles, around: Path, edges: Path) -> list[Node]
     """
     summing, [block] = _loops(part.terms, around), _blocks(part, around)
     block = replace(block, over=block.over.difference(part.terms.order))
-    axes, dtype = tuple(loop.var for loop in edges), block.values[0].dtype
+    term = contraction.in_registers(block.values[0])
+    axes, dtype = tuple(loop.var for loop in edges), term.dtype
     row, zero = edges[0], build.const(0, dtype)
     whole = [Loop(var, kind) for var, kind in zip(axes, (Kind.UNROLLED, Kind.UNROLLED, Kind.VECTOR), strict=True)]
     name, shape = block.targets[0].name, graph.extents(axes)
     sums, done = Buffer(f"{name}.sums", shape, dtype, is_register=True), Buffer(f"{name}.tile", shape, dtype)
     gates = logic.both(*tree.gates(block.exists))
-    term, exists = substitute_all([block.values[0], gates], {row.var: index.minimum(row.var, index.sub(row.stop, 1))})
+    term, exists = substitute_all([term, gates], {row.var: index.minimum(row.var, index.sub(row.stop, 1))})
     # Edges that may be short are loops, which cannot index registers, so their sums pass through memory.
     is_direct = not block.over and block.targets[0].slot is None and not any(loop.limits for loop in edges)
     result = logic.select(block.guard, (sums if is_direct else done)(*axes), zero)
-    result = result if block.over else build.cast(result, block.targets[0].dtype)
+    result = build.cast(result, (block.values if block.over else block.targets)[0].dtype)
     needed = logic.both(*(one for one in logic.conjuncts(gates) if one.free.isdisjoint(axes)))
     store = replace(block, values=(result,), guard=needed, exists=exists, reducer=block.reducer if block.over else None)
     clear = Block((sums,), axes, (zero,), needed, exists=exists)
     return [
         *tree.nested(whole, [clear]),
-        *tree.nested([*summing, *whole], [replace(clear, values=(term,), reducer=block.reducer)]),
+        *tree.nested([*summing, *whole], [replace(clear, values=(term,), reducer=reducers.builtin("sum", dtype))]),
         *tree.nested(whole, [store if is_direct else replace(clear, targets=(done,), values=(sums(*axes),))]),
         *(() if is_direct else tree.nested(edges, [store])),
     ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from dataclasses import replace
 
-from adjoin.ir import build, estimate, index, logic
+from adjoin.ir import build, contraction, estimate, index, logic
 from adjoin.ir.expr import TRUE, Expr, Load, Var, loads
 from adjoin.ir.rewrite import substitute
 from adjoin.loops.tree import gates, guarded
@@ -24,7 +24,8 @@ def unguarded(nest: Nest) -> Nest | None:
         return None  # its loop will end early
     if any(axis in on_terms.free and axis not in factor.free for axis in nest.axes for factor in block.factors):
         return None
-    value = build.op("mul", *(logic.select(on_terms, factor, build.const(0, factor.dtype)) for factor in block.factors))
+    zeroed = (logic.select(on_terms, factor, build.const(0, factor.dtype)) for factor in block.factors)
+    value = contraction.with_factors(block.values[0], *zeroed)
     on_results = logic.both(*(part for part in conditions if block.over.isdisjoint(part.free)))
     plain = replace(block, values=(value,), guard=on_results)
     return replace(nest, blocks=(plain,)) if plain.factors else None

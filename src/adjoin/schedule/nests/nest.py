@@ -106,7 +106,7 @@ class Contraction(Nest):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TiledContraction(Contraction):
-    """One in register tiles. Its first factor gives a scalar for each row, and its second a vector along `column`."""
+    """One in register tiles. One factor gives a scalar for each row, and the other a vector along `column`."""
 
     rows: tuple[Var, ...]  # the best for a register tile last
     column: Var
