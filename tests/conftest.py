@@ -24,6 +24,7 @@ def pytest_configure(config):
     """Not by `use_machine`, which would miss other threads, the runtime's own code and what runs at collection."""
     os.environ.setdefault("ADJOIN_VERIFY", "1")  # after every pass, also in the processes that tests start
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))  # for those too
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of them would spend a second on compiling the source
     if name := config.getoption("processor"):
         if not can_run(name):
             raise pytest.UsageError(f"this machine cannot run the code of --processor {name}")

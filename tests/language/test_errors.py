@@ -290,7 +290,7 @@ MISTAKES = [
     (TypeError, "'net' .*pass its arrays as arguments", lambda: jit(lambda net: net.weights)(Module())),
     (TypeError, "'v' .*ForeignArray", lambda: jit(lambda v: v)(ForeignArray())),
     (TypeError, "'v' .*defaultdict", lambda: jit(lambda v: v)(defaultdict(list))),
-    (TypeError, r"net\['weights'\].* frozen", lambda: jit(lambda net: net.weights)(Frozen(five))),
+    (TypeError, "weights.* static=", lambda: jit(lambda net: net.weights, static="net")(Frozen(five))),
     (TypeError, "'v' .* static=", lambda: jit(lambda v: v, static="v")(five)),
     (TypeError, "'v' is masked", lambda: jit(lambda v: v)(np.ma.array(five))),
     (TypeError, "'v' is datetime64", lambda: jit(lambda v: v)(ones(2, dtype="M8[s]"))),

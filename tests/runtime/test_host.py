@@ -47,6 +47,24 @@ def test_a_control_group_limits_the_threads(membership, files, cores, tmp_path, 
     assert host.current_machine().threads == cores
 
 
+@pytest.mark.parametrize(
+    ("membership", "files", "most"),
+    [
+        ("0::/a/b", {"a/b/memory.max": "max"}, 8192),
+        ("0::/a/b", {"a/b/memory.max": "5000", "a/memory.max": "3000"}, 3000),
+        ("2:memory:/\n1:cpu:/", {"memory/memory.limit_in_bytes": "4000"}, 4000),
+    ],
+)
+def test_the_memory_is_the_machines_or_a_control_groups_and_the_swap(membership, files, most, tmp_path, monkeypatch):
+    for name, text in {"membership": membership, "totals": "MemTotal:   8 kB\nSwapTotal:  1 kB", **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(host, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(host, "_OWN_CGROUPS", tmp_path / "membership")
+    monkeypatch.setattr(host, "_MEMORY", tmp_path / "totals")
+    assert host.memory_bytes.__wrapped__() == most + 1024
+
+
 def test_a_replaced_machine_lasts_for_its_block():
     real = host.current_machine()
     with host.use_machine(NEON):

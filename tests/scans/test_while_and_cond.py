@@ -10,7 +10,16 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import adjoin
 import adjoin.numpy as anp
-from adjoin.errors import ArgumentError, BoundsError, DTypeError, GradientError, ScanError, ScheduleError, ShapeError
+from adjoin.errors import (
+    ArgumentError,
+    BoundsError,
+    DTypeError,
+    GradientError,
+    NaNError,
+    ScanError,
+    ScheduleError,
+    ShapeError,
+)
 from tests.support.emulator import TEST_GPU, emulated
 from tests.support.gradients import slope
 from tests.support.plain_loops import OURS, PLAIN
@@ -72,6 +81,12 @@ def test_a_step_that_is_not_taken_reads_nothing_and_one_that_is_taken_is_checked
     assert [run(total, x, np.array(n)) for n in (-7, 0, 3)] == [0, 0, 19]
     with pytest.raises(BoundsError, match="outside 'x'"):
         run(total, x, np.array(4))
+
+
+def test_a_bad_index_is_not_said_never_to_count_from_the_end(run):
+    assert run(lambda x, i: x[i], np.arange(3), np.array(-1)) == 2
+    with pytest.raises(BoundsError, match=r"outside 'x' of shape \(3,\)\. In te\.compute and topi\.take, a negative"):
+        run(lambda x, i: x[i], np.arange(3), np.array(-4))
 
 
 def test_a_bad_index_ends_a_loop_that_would_never_end(run):
@@ -146,6 +161,23 @@ def endless():
 
 def test_ctrl_c_ends_a_loop_and_no_half_done_result_is_given():
     run_alone(endless)
+
+
+@pytest.mark.parametrize("most", [None, 9])
+def test_the_search_for_a_nan_names_the_step_that_made_it_and_no_step_that_is_not_taken(most, run, target, monkeypatch):
+    def fall(x, n):
+        return adjoin.while_loop(lambda s: s[0] < n, lambda s: (s[0] + 1, anp.log(s[1])), (0, x), most)[1]
+
+    monkeypatch.setenv("ADJOIN_CHECK_NAN", "1")
+    x = np.float64([20, 9])
+    assert_allclose(run(fall, x, np.array(3)), np.log(np.log(np.log(x))))
+    with pytest.raises(
+        NaNError, match=r"'log' .* forward pass" + (r"\." if target == "reference" else ", at time step 3")
+    ):
+        run(fall, x, np.array(5))
+    if most:
+        gradient = run(adjoin.grad(lambda x, n: fall(x, n).sum()), x, np.array(3))
+        assert_allclose(gradient, 1 / (x * np.log(x) * np.log(np.log(x))))
 
 
 def test_a_while_loop_is_refused_on_a_gpu():

@@ -18,6 +18,7 @@ from adjoin.ir.graph import Stage, Tensor, Update
 from adjoin.ir.rewrite import substitute, with_operands
 
 _ADVICE = "Guard it with te.if_then_else in the same stage, clip the index, or correct the shape."
+_NEGATIVE = "In te.compute and topi.take, a negative index from data does not count from the end."
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,7 @@ class _Checker:
         self.hazards += hazards
         if covered:
             return 0
-        met = f"{what}, and met an index {outside}. Negative indices do not wrap. {_ADVICE}"
+        met = f"{what}, and met an index {outside}. {_NEGATIVE} {_ADVICE}"
         self.failures.append(complaint or met)
         return len(self.failures)
 

@@ -78,7 +78,7 @@ class Function:
     def _bind(self, args: Sequence[Array]) -> Call:
         for tensor, array in zip(self._parameters, args, strict=True):
             arrays.check_dtype(tensor, array.dtype.name)
-        loaded = self._program.load(self._program.solver.solve([array.shape for array in args]))
+        loaded = self._program.load(self._program.solver.solve([array.shape for array in args]), self._fills)
         return self._divided(arrays.filling(loaded)) if self._fills else arrays.returning(loaded, args)
 
     def _call_on_gpu(self, framework: str, args: Sequence[Any]) -> Any:

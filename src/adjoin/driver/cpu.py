@@ -18,7 +18,7 @@ from adjoin.errors import OutOfMemoryError
 from adjoin.ir import memo
 from adjoin.machine import Cpu
 from adjoin.once import cached_property
-from adjoin.runtime import cache, interrupts, launch, memory, native, threads
+from adjoin.runtime import cache, host, interrupts, launch, memory, native, threads
 from adjoin.schedule import planner
 from adjoin.schedule.request import Request
 
@@ -39,7 +39,7 @@ class Code:
 
     def scratch_bytes(self, sizes: Sequence[int], no_room: Callable[[], Exception]) -> int:
         count: int = _Measure(self.library.address("adjoin_scratch"))((ctypes.c_int64 * len(sizes))(*sizes))
-        if count < 0:
+        if not 0 <= count <= host.memory_bytes():
             raise no_room()
         return count
 
@@ -88,6 +88,11 @@ class CpuTarget(Target[Cpu]):
                 raise no_room() from None
 
         return call
+
+    def scratch_bytes(self, executable: Executable, sizes: Sizes, no_room: Callable[[], Exception]) -> int:
+        values = [sizes[var] for var in executable.signature.sizes]
+        count: int = executable.code.scratch_bytes(values, no_room)
+        return count
 
     @memo.forgetting()
     def no_room(self, request: Request, machine: Cpu, sizes: Sizes) -> OutOfMemoryError:

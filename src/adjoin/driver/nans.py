@@ -13,9 +13,10 @@ from adjoin.driver.cpu import CPU
 from adjoin.driver.cuda import CUDA
 from adjoin.driver.executable import Executable, Run
 from adjoin.driver.shapes import Parameter, Sizes
-from adjoin.driver.target import Target
+from adjoin.driver.target import REFERENCE, Target
 from adjoin.errors import ArgumentError, NaNError
 from adjoin.ir.blame import Blame, Culprit
+from adjoin.ir.graph import FOREVER
 from adjoin.machine import Cpu
 from adjoin.once import cached_property
 from adjoin.schedule.request import Request
@@ -39,7 +40,10 @@ class Check:
             found = np.zeros(())
             code = run(*arrays) or search(*arrays[: len(signature.inputs)], found)
             if not code and found > 0:
-                raise _error(self._blame.culprit(float(found)))
+                culprit = self._blame.culprit(float(found))
+                # The reference runs a while loop on two rows, so it does not know which step it is at.
+                is_uncounted = self._target is REFERENCE and FOREVER in culprit.stage.shape
+                raise _error(replace(culprit, step=None) if is_uncounted else culprit)
             return code
 
         return checked

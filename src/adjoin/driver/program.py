@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -88,13 +88,25 @@ class Program:
             self._executables.setdefault(machine, made)
         return self._executables[machine]
 
-    def load(self, sizes: Sizes) -> Loaded:
-        """With the two aids that need the graph: the search for a NaN, and the name of what takes too much memory."""
+    def load(self, sizes: Sizes, fills: bool = False) -> Loaded:
+        """With the two aids that need the graph: the search for a NaN, and the name of what takes too much memory.
+
+        A call that `fills` is given the arrays for its results.
+        """
         self.checks.run(sizes)
         executable = self.executable()
+        self.check_room(sizes, range(len(self.signature.outputs)) if fills else executable.overwritten)
         run = self.target.load(executable, sizes, functools.partial(self.no_room, sizes))
         run = self.nan_check.after(run, executable, sizes) if self.nan_check else run
         return Loaded(executable, sizes, run, self.may_fail_midway)
+
+    def check_room(self, sizes: Sizes, given: Container[int] = ()) -> None:
+        """Refuse a call whose new results and temporaries could not all be in the host's memory at once."""
+        scratch = self.target.scratch_bytes(self.executable(), sizes, functools.partial(self.no_room, sizes))
+        outputs = [output for at, output in enumerate(self.signature.outputs) if at not in given]
+        results = sum(shapes.byte_count(output, sizes) for output in outputs)
+        if results + scratch > host.memory_bytes():
+            raise shapes.no_room_for_results(outputs, sizes) if results > scratch else self.no_room(sizes)
 
     @property
     def may_fail_midway(self) -> bool:

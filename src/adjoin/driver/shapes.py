@@ -91,22 +91,27 @@ class Solver:
         )
 
 
+_FOR_HISTORIES = "For the gradient of a loop, give a scan checkpoint=, or a while loop a lower max_steps."
+
+
 def no_room_for_results(outputs: Sequence[Parameter], sizes: Sizes) -> OutOfMemoryError:
-    largest = max(outputs, key=lambda tensor: _bytes(tensor, sizes))
-    advice = "Make it smaller, or reduce it inside the function."
+    largest = max(outputs, key=lambda tensor: byte_count(tensor, sizes))
+    advice = f"Make it smaller, or reduce it inside the function. {_FOR_HISTORIES}"
     if largest.is_gradient:
         advice = "The gradient of more than one element is a Jacobian: sum those first, or give te.gradient a head."
+    total = sum(byte_count(tensor, sizes) for tensor in outputs)
     return OutOfMemoryError(
-        f"there is no memory for the results of this call, which take {sum(_bytes(t, sizes) for t in outputs):,} "
-        f"bytes. The largest is {largest.label}, {_described(largest, sizes)}. {advice}"
+        f"there is no memory for the results of this call, which take {total:,} bytes. "
+        f"The largest is {largest.label}, {_described(largest, sizes)}. {advice}"
     )
 
 
 def no_room_for_temporaries(temporaries: Iterable[Source], sizes: Sizes) -> OutOfMemoryError:
     message = "there is no memory for the temporaries of this call."
-    if largest := max(temporaries, key=lambda one: _bytes(one, sizes), default=None):
-        message += f" The largest is {largest.name!r}, {_described(largest, sizes)}."
-    return OutOfMemoryError(f"{message} Pass smaller arrays; for the gradient of a scan, try checkpoint=.")
+    if largest := max(temporaries, key=lambda one: byte_count(one, sizes), default=None):
+        message += f" The largest is {largest.name!r}, {_described(largest, sizes)}, "
+        message += f"which takes {byte_count(largest, sizes):,} bytes."
+    return OutOfMemoryError(f"{message} Pass smaller arrays. {_FOR_HISTORIES}")
 
 
 def no_room_for_copy(shape: tuple[int, ...], nbytes: int) -> OutOfMemoryError:
@@ -116,7 +121,7 @@ def no_room_for_copy(shape: tuple[int, ...], nbytes: int) -> OutOfMemoryError:
     )
 
 
-def _bytes(source: Source, sizes: Sizes) -> int:
+def byte_count(source: Source, sizes: Sizes) -> int:
     return math.prod(evaluate(source.shape, sizes)) * source.dtype.bytes
 
 

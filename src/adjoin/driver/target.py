@@ -64,6 +64,10 @@ class Target(ABC, Generic[Model]):
     def load(self, executable: Executable, sizes: Sizes, no_room: Callable[[], Exception]) -> Run:
         """Its function of NumPy arrays, for sizes that passed its checks. `no_room` words a lack of scratch memory."""
 
+    def scratch_bytes(self, executable: Executable, sizes: Sizes, no_room: Callable[[], Exception]) -> int:
+        """How much of the host's memory a call takes for its temporaries, if that is known beforehand."""
+        return 0
+
     @memo.forgetting()
     def explain(self, request: Request, machine: Model, sizes: Sizes) -> str:
         plan = self.plan(request, machine)

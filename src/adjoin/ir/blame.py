@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from adjoin.ir import build, cycles, graph, logic, reducers
 from adjoin.ir.dtypes import FLOAT64
 from adjoin.ir.expr import FALSE, TRUE, Const, Expr, Fail, Load, Op, Source, postorder
-from adjoin.ir.graph import Compute, Input, Scatter, Stage, State, Tensor, Update
+from adjoin.ir.graph import FOREVER, Compute, Input, Role, Scatter, Stage, State, Tensor, Update
 
 # Floats hold these integers exactly, and keep them away from the index prover.
 _NONE = build.const(0, FLOAT64)
@@ -117,6 +117,8 @@ class Blame:
                     parts = [own] if value != value else []
                 case Fail():
                     parts = []
+                case Load(Tensor(stage=Stage(role=Role.TEST))) if FOREVER in node.free:
+                    parts = []  # read after its while loop, whose every result has its blame already
                 case Load(source, indices) if source in self._blames:
                     parts.append(Load(self._blames[source], indices, node.guard))
                 case Op("select", (condition, _, _)):

@@ -1,12 +1,13 @@
-"""The CPU that this process runs on."""
+"""The CPU that this process runs on, and its memory."""
 
 from __future__ import annotations
 
 import functools
 import math
 import os
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
@@ -21,6 +22,7 @@ MAX_THREADS = 4096
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
+_MEMORY = Path("/proc/meminfo")
 _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 
 _replacement: ContextVar[Cpu | None] = ContextVar("machine", default=None)
@@ -82,20 +84,34 @@ def _usable_cores() -> int:
 
 @functools.cache
 def _cgroup_quotas() -> tuple[int, ...]:
-    """The limits, in cores, of this process's control group and of every group above it."""
+    """The limits, in cores, of this process's control groups."""
     quotas = []
+    for limit in _cgroup_limits("cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+        match limit.split():
+            case [quota, period] if quota.isdecimal():
+                quotas.append(math.ceil(int(quota) / int(period)))
+    return tuple(quotas)
+
+
+@functools.cache
+def memory_bytes() -> int:
+    """The most that this process could ever fill. Linux grants more, and kills the process that uses it."""
+    totals = {name: int(size) << 10 for name, size in re.findall(r"(Mem|Swap)Total: *(\d+) kB", _read(_MEMORY))}
+    limits = [int(limit) for limit in _cgroup_limits("memory", ["memory.limit_in_bytes"]) if limit.isdecimal()]
+    return min([totals.get("Mem", sys.maxsize), *limits]) + totals.get("Swap", 0)
+
+
+def _cgroup_limits(controller: str, old_files: Sequence[str]) -> Iterator[str]:
+    """The text of the limit of this process's control group, and of every group above it."""
     for line in _read(_OWN_CGROUPS).splitlines():
         _, controllers, path = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
+        if controllers and controller not in controllers.split(","):
             continue
         own = Path(path.lstrip("/"))
+        # Version 2 has one unnamed hierarchy and one file; version 1 has a file for each number.
+        files = old_files if controllers else [f"{controller}.max"]
         for group in (own, *own.parents):
-            # Version 2 has one unnamed hierarchy and one file; version 1 has a file for each number.
-            files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-            match " ".join(_read(_CGROUPS / controllers / group / file) for file in files).split():
-                case [quota, period] if quota.isdecimal():
-                    quotas.append(math.ceil(int(quota) / int(period)))
-    return tuple(quotas)
+            yield " ".join(_read(_CGROUPS / controllers / group / file) for file in files)
 
 
 def _data_cache_bytes(level: int) -> int | None:

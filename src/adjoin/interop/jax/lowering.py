@@ -30,6 +30,7 @@ def custom_call(context: Any, *operands: Any, bound: Bound) -> Sequence[Any]:
     _check_devices(context)
     nans.refuse("JAX")
     program, known = bound.operator.program, dict(bound.sizes)
+    program.check_room(known)
     executable = program.executable()
     code, sizes = executable.code, [known[var] for var in executable.signature.sizes]
     scratch = jax.core.ShapedArray((code.scratch_bytes(sizes, lambda: program.no_room(known)),), np.dtype(np.uint8))
