@@ -11,6 +11,14 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Tuning:
+    # Symbolic sizes
+    # Each range gets a plan: no loop, part of a register tile, `few_rows`, a head or a batch, and past the caches.
+    size_ranges: tuple[tuple[int, int], ...] = ((1, 1), (2, 4), (5, 12), (13, 128), (4096, 2**48))
+    # First, for the width of a tall table. Rows are shuffled only if their length is fixed, and 32 are one sweep.
+    width_ranges: tuple[tuple[int, int], ...] = ((2, 2), (3, 3), (4, 4), (5, 12), (13, 32))
+    tall_rows: int = 4096  # with fewer, the loop along each row costs little in all
+    least_reordered: int = 1 << 14  # elements that another order of an einsum must save, to be worth another trace
+
     # Inlining
     hoisted_reuse: int = 64  # a part that this many elements share is hoisted or packed, so it costs one read
     cheaper_than_a_history: int = 64  # the cost below which a scan's gradient recomputes a value, and stores none
@@ -57,6 +65,7 @@ class Tuning:
     accumulator_share: int = 16  # the first cache holds one accumulator in this many bytes, beside the terms
     longest_chunk: int = 256  # steps. By then the cost of starting a chunk is spread thin
     transposed_chunk: int = 240  # whole transposes, which leave room for the earlier steps in a ring of 256
+    longest_fixed_ring: int = 8  # steps. A longer ring is cut to the length of a call's scan, so it leaves the stack
     ring_slack: int = 16  # a ring grows by one part in this many to reach a power of two, which needs no division
 
     # Vectors

@@ -470,6 +470,13 @@ def test_dynamic_sizes_share_one_trace(dynamic, normal, x64):
     assert len(traces) == 1
 
 
+def test_each_range_of_sizes_gets_its_own_code(normal, eager_threads):
+    fn = jax.jit(jax.grad(adjoin.jit(lambda x: (x.sum(0) ** 2).sum(), dynamic=True)))
+    for shape in (3, 7), (7, 3), (200, 2):
+        x = normal(*shape)
+        assert_close(fn(x), jnp.broadcast_to(2 * x.sum(0), shape))
+
+
 def test_sizes_that_would_read_out_of_bounds_are_refused_when_tracing():
     third = adjoin.jit(lambda x: te.compute((), lambda: x[2]), dynamic=True)
     assert third(jnp.arange(3.0)) == 2

@@ -169,8 +169,8 @@ class Jitted(statics.Traceable):
     def source(self, /, *args: Any, **kwargs: Any) -> str:
         """The LLVM IR for these arguments, or for a GPU the PTX."""
         arguments = self._arguments(args, kwargs)
-        trace, _, _ = self._traces.find(arguments)
-        return trace.program.source(self._gpu(trace, arguments))
+        trace, _, sizes = self._traces.find(arguments)
+        return trace.program.source(sizes, self._gpu(trace, arguments))
 
     def _static_floats(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[str]:
         named = [*zip(self._names, args, strict=False), *kwargs.items()]

@@ -37,7 +37,7 @@ def _remembered(method: Callable[..., Derived]) -> Callable[..., Derived]:
 
 class Operator:
     """`given` are the tensors whose shapes settle the sizes, and `equal` the sizes that were inferred from others.
-    `assumed` are the conditions on sizes that the trace relies on.
+    `assumed` are the conditions on sizes that the trace relies on, and `preferred` those that only its speed does.
 
     All the operators that derive from one have its sizes, so one solution of them binds every program.
     """
@@ -52,10 +52,12 @@ class Operator:
         residuals: int = 0,
         assumed: Sequence[Expr] = (),
         overwritten: Mapping[int, int] | None = None,
+        preferred: Sequence[Expr] = (),
     ) -> None:
         self.inputs, self.outputs, self.target, self._equal = tuple(inputs), tuple(outputs), target, equal
         self._given = self.inputs if given is None else tuple(given)
         self.assumed, self.overwritten = tuple(assumed), overwritten  # as in `Program`. No derived operator has any
+        self.preferred = tuple(preferred)
         self.bindings: dict[Any, Any] = {}  # what an adapter keeps for each set of sizes, to die with the operator
         self._residuals = residuals  # how many of the last outputs are only kept for a backward pass
 
@@ -140,7 +142,8 @@ class Operator:
             return self
         inputs = {tensor: _like(tensor, tensor.name) for tensor in self.inputs}
         outputs = narrow.Narrowing(inputs, dtypes.parse(dtype))(self.outputs)
-        return Operator([*inputs.values()], outputs, self.target, self._equal, self._given, assumed=self.assumed)
+        conditions: dict[str, Any] = {"assumed": self.assumed, "preferred": self.preferred}
+        return Operator([*inputs.values()], outputs, self.target, self._equal, self._given, **conditions)
 
     @_remembered
     def split(self, needed: Flags, has_residuals: bool = True) -> ForwardBackward:

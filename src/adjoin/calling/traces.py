@@ -96,14 +96,15 @@ class Trace:
                     self.overwritten[len(outputs)] = at
                     outputs.append(stand_ins[path].parts)
         assumptions.is_closed = True
-        self.assumed = tuple(assumptions.conditions)
+        self._conditions = *assumptions.conditions, *assumptions.preferred
         self.complex_outputs = [at for at, parts in enumerate(outputs) if len(parts) > 1]
         self.operator = Operator(
             inputs,
             [*map(pairs.joined, outputs)],
             target,
             dynamic.solved(assumptions.equal),
-            assumed=self.assumed,
+            assumed=(*assumptions.conditions,),
+            preferred=(*assumptions.preferred,),
             overwritten=self.overwritten,
         )
         self.program = self.operator.program
@@ -111,7 +112,7 @@ class Trace:
     def sizes_for(self, leaves: Sequence[Leaf]) -> shapes.Sizes | None:
         """None if the sizes of this call break what the trace assumed."""
         values = self._solver.solve([leaf.shape for leaf in leaves])
-        if not all(shapes.evaluate(self.assumed, values)):
+        if not all(shapes.evaluate(self._conditions, values)):
             return None
         return {var: values[var] for var in self.program.signature.sizes}
 

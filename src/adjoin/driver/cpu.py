@@ -45,7 +45,7 @@ class Code:
 
 
 class CpuTarget(Target[Cpu]):
-    pipeline, loop_passes = planner.CPU, lowering.CPU
+    pipeline, loop_passes, has_variants = planner.CPU, lowering.CPU, True
 
     def model(self, host: Cpu, gpu: int) -> Cpu:
         return host

@@ -9,12 +9,13 @@ from typing import Any
 
 from adjoin import debugging
 from adjoin.bounds.check import check
-from adjoin.driver import nans, shapes
+from adjoin.driver import nans, shapes, variants
 from adjoin.driver.cpu import CPU, CpuTarget
 from adjoin.driver.cuda import CUDA
 from adjoin.driver.executable import Executable, Loaded, Signature, SizeChecks
 from adjoin.driver.shapes import Parameter, Sizes
 from adjoin.driver.target import REFERENCE, Target
+from adjoin.driver.variants import GENERAL, Variant
 from adjoin.errors import ArgumentError, OutOfMemoryError, ShapeError
 from adjoin.ir import graph, index, memo
 from adjoin.ir.expr import Expr, Var
@@ -75,18 +76,22 @@ class Program:
             overwritten={} if debugging.checks_nan() else overwritten or {},
         ).redirected(checked.copies)
         self.nan_check = nans.Check(self.request, self._host, residuals, target) if debugging.checks_nan() else None
-        self._executables: dict[Machine, Executable] = {}
+        self._choose = variants.Chooser(stages, self.signature.sizes, self._host)
+        self._executables: dict[tuple[Machine, Variant], Executable] = {}
 
-    def executable(self, gpu: Gpu | None = None) -> Executable:
-        """For the program's own target; or, given its model, for the GPU that a call's arrays are on."""
+    def executable(self, gpu: Gpu | None = None, sizes: Sizes | None = None) -> Executable:
+        """For the program's own target; or, given its model, for the GPU that a call's arrays are on.
+
+        Given the `sizes` of a call, it may be right only for sizes near those.
+        """
         target, machine = (CUDA, gpu) if gpu else self._place(None)
-        if machine not in self._executables:
-            code = target.compile(self.request, machine)
-            made = Executable(
-                code, self.signature, self.checks, self.constants, self.messages, target.overwritten(code)
-            )
-            self._executables.setdefault(machine, made)
-        return self._executables[machine]
+        key = machine, self._variant(target, sizes)
+        if key not in self._executables:
+            code = target.compile(variants.narrowed(self.request, key[1]), machine)
+            checks = replace(self.checks, hazards=(*self.checks.hazards, *(one.hazard for one in key[1])))
+            made = Executable(code, self.signature, checks, self.constants, self.messages, target.overwritten(code))
+            self._executables.setdefault(key, made)
+        return self._executables[key]
 
     def load(self, sizes: Sizes, fills: bool = False) -> Loaded:
         """With the two aids that need the graph: the search for a NaN, and the name of what takes too much memory.
@@ -94,7 +99,7 @@ class Program:
         A call that `fills` is given the arrays for its results.
         """
         self.checks.run(sizes)
-        executable = self.executable()
+        executable = self.executable(sizes=sizes)
         self.check_room(sizes, range(len(self.signature.outputs)) if fills else executable.overwritten)
         run = self.target.load(executable, sizes, functools.partial(self.no_room, sizes))
         run = self.nan_check.after(run, executable, sizes) if self.nan_check else run
@@ -102,7 +107,7 @@ class Program:
 
     def check_room(self, sizes: Sizes, given: Container[int] = ()) -> None:
         """Refuse a call whose new results and temporaries could not all be in the host's memory at once."""
-        scratch = self.target.scratch_bytes(self.executable(), sizes, functools.partial(self.no_room, sizes))
+        scratch = self.target.scratch_bytes(self.executable(sizes=sizes), sizes, functools.partial(self.no_room, sizes))
         outputs = [output for at, output in enumerate(self.signature.outputs) if at not in given]
         results = sum(shapes.byte_count(output, sizes) for output in outputs)
         if results + scratch > host.memory_bytes():
@@ -113,20 +118,35 @@ class Program:
         return bool(self.messages or self.nan_check)
 
     def no_room(self, sizes: Sizes) -> OutOfMemoryError:
-        return CPU.no_room(self.request, self._host, sizes)
+        request, own = self._narrowed(CPU, sizes)
+        return CPU.no_room(request, self._host, own)
 
     def explain(self, sizes: Sizes | None = None, gpu: int | None = None) -> str:
         target, machine = self._place(gpu)
-        return target.explain(self.request, machine, sizes or {})
+        request, own = self._narrowed(target, sizes or {})
+        ranges = ", ".join(map(str, self._variant(target, sizes)))
+        return target.explain(request, machine, own) + (ranges and f"\nplanned for: {ranges}")
 
-    def source(self, gpu: int | None = None) -> str:
+    def source(self, sizes: Sizes | None = None, gpu: int | None = None) -> str:
         target, machine = self._place(gpu)
-        return target.emit(self.request, machine)
+        return target.emit(self._narrowed(target, sizes or {})[0], machine)
 
     @memo.forgetting()
     def loops(self, gpu: int | None = None) -> str:
         target, machine = self._place(gpu)
         return show_loops(target.lower(self.request, machine))
+
+    def _variant(self, target: Target[Any], sizes: Sizes | None) -> Variant:
+        """A hand schedule is kept as it was written."""
+        if not sizes or not target.has_variants or self.request.directives:
+            return GENERAL
+        return self._choose(sizes)
+
+    def _narrowed(self, target: Target[Any], sizes: Sizes) -> tuple[Request, Sizes]:
+        """The request for a call, and the call's sizes by that request's variables."""
+        request = variants.narrowed(self.request, self._variant(target, sizes))
+        pairs = zip(self.signature.sizes, request.sizes, strict=True)
+        return request, {new: sizes[old] for old, new in pairs if old in sizes}
 
     def _place(self, gpu: int | None) -> tuple[Target[Any], Any]:
         """The target and the machine for arrays on that GPU, or with None in the host's memory."""

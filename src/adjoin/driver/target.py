@@ -34,6 +34,7 @@ class Target(ABC, Generic[Model]):
 
     name: str
     takes_gpu_arrays: bool = False
+    has_variants: ClassVar[bool] = False  # whether it plans for the ranges that the sizes of a call are in
     pipeline: ClassVar[planner.Pipeline]
     loop_passes: ClassVar[Sequence[Callable[..., LoopProgram]]]
 

@@ -25,13 +25,19 @@ _COSTS = {
 def size(extent: Expr) -> int:
     """The value of an extent if each size in it is a typical one, and each axis at its start."""
     if extent.free:
-        sizes = {var: 0 if var.extent else int(min(NOMINAL_SIZE, var.interval[1])) for var in extent.free}
+        sizes = {var: 0 if var.extent else _typical(var) for var in extent.free}
         # A size that is taken from another, as a window's is from an image's, is a small one.
         for node in postorder([extent]):
             if isinstance(node, Poly) and len(node.free) > 1:
                 sizes |= {var: min(sizes[var], 3) for var in node.free if node.terms.get((var,), 0) < 0}
         extent = substitute(extent, {var: index.of(value) for var, value in sizes.items()})
     return max(int(extent.interval[1]), 0)
+
+
+def _typical(var: Var) -> int:
+    """A call may have narrowed its range (`driver/variants.py`)."""
+    low, high = var.interval
+    return int(min(max(NOMINAL_SIZE, low), high))
 
 
 def points(axes: Iterable[Var]) -> int:

@@ -26,7 +26,7 @@ class Fingerprint:
         roots, digests = list(roots), self._digests
         for node in postorder(roots, lambda node: node not in digests):
             if isinstance(node, Var):
-                self.add(self.of(node), node.dtype, self.exprs([node.extent] if node.extent else []))
+                self.add(self.of(node), node.dtype, self.exprs([node.extent]) if node.extent else node.interval)
             else:
                 text = repr((node.dtype, self._describe(node)))
                 digests[node] = hashlib.blake2b(text.encode(), digest_size=16).hexdigest()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -25,6 +25,7 @@ class Assumptions:
     sizes: Mapping[Var, Expr]
     are_named: bool  # by the user, so two names are two sizes even in a call where they are equal
     conditions: dict[Expr, None] = field(default_factory=dict)
+    preferred: dict[Expr, None] = field(default_factory=dict)  # where these fail it is right, but may be slow
     equal: list[tuple[Expr, Expr]] = field(default_factory=list)
     is_closed: bool = False  # a gradient rule may run after the trace, when no condition can be added
 
@@ -40,6 +41,12 @@ class Assumptions:
         if not self.is_closed and condition is not TRUE and self.evaluate(condition):
             self.conditions[condition] = None
         return condition is TRUE or condition in self.conditions
+
+    def prefer(self, conditions: Sequence[Expr]) -> bool:
+        """Keep the trace for calls that meet all of `conditions`, if this one does."""
+        holds = not self.is_closed and all(map(self.evaluate, conditions))
+        self.preferred |= {condition: None for condition in conditions if holds and condition is not TRUE}
+        return holds
 
 
 @dataclass(frozen=True)

@@ -64,10 +64,11 @@ class _Accumulators:
             kept.append(replace(inner[-1], limits=(), never_empty=inner[-1].var.size.interval[0] >= 1))
             over.add(kept[-1].var)
         axes = tuple(loop.var for loop in kept)
-        is_register = all(loop.kind is Kind.VECTOR for loop in kept)
+        # Otherwise the masked store of a tail would keep a few rows of lanes in memory throughout.
+        is_register = all(loop.kind is Kind.VECTOR or (has_lanes and loop.kind is Kind.UNROLLED) for loop in kept)
         # Every lane of a register is touched, however few of them a loop of symbolic length uses.
         shape = tuple(index.of(int(loop.most)) for loop in kept) if is_register else graph.extents(axes)
-        if not is_register and kept[-1].kind is Kind.VECTOR:
+        if kept[-1:] and kept[-1].kind is Kind.VECTOR and (kept[1:] or not is_register):
             # A load that overlaps the masked store of the row before must wait until that store has left the core.
             shape = (*shape[:-1], index.of(1 << (int(kept[-1].most) - 1).bit_length()))
         accumulators = tuple(

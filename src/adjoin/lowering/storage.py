@@ -12,12 +12,15 @@ temporary reuses the room of one that is dead.
 from __future__ import annotations
 
 import functools
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from adjoin.ir import index
+from adjoin.ir import estimate, index
+from adjoin.ir.dtypes import INT64
 from adjoin.ir.expr import Expr, Op, Var, postorder
+from adjoin.ir.graph import FOREVER
 from adjoin.loops import tree
 from adjoin.loops.tree import Access, Block, Buffer, If, Kind, Loop, LoopProgram, Node, Path, Placement
 from adjoin.machine import ALIASED_BYTES, LINE_BYTES, Cpu, Gpu, Machine
@@ -26,6 +29,7 @@ WORKER = Var("worker")  # the number of the running thread within a parallel loo
 
 _LARGEST_ON_STACK = 4 << 10
 _STACK_BYTES = 64 << 10
+_LARGEST_FIXED = 64 << 10  # a smaller temporary gains more from constant strides than it could waste
 
 
 @dataclass
@@ -70,6 +74,8 @@ def shrink_temporaries(program: LoopProgram, machine: Machine, pads: bool = Fals
     for buffer, uses in _temporaries(program.nodes).items():
         axes = [_window(buffer, at, uses) for at in range(len(buffer.shape))]
         shape = tuple(size for _, size in axes)
+        if estimate.size(index.mul(*shape, buffer.dtype.bytes)) > _LARGEST_FIXED:
+            shape = tuple(_clipped(*axis, extent) for axis, extent in zip(axes, buffer.shape, strict=True))
         shape = _padded(shape, buffer) if pads else shape
         if shape != buffer.shape or any(start is not index.ZERO for start, _ in axes):
             windows[buffer] = replace(buffer, shape=shape), [start for start, _ in axes]
@@ -94,6 +100,11 @@ def shrink_temporaries(program: LoopProgram, machine: Machine, pads: bool = Fals
         return node.relocated(move) if any(access.buffer in windows for access in node.accesses) else node
 
     return replace(program, nodes=tuple(map(rebuilt, program.nodes)))
+
+
+def _clipped(start: Expr, size: Expr, extent: Expr) -> Expr:
+    """A tile or a chunk may be longer than its whole axis is in this call."""
+    return index.minimum(size, extent) if start.interval[0] >= 0 and FOREVER not in extent.free else size
 
 
 def _padded(shape: Sequence[Expr], buffer: Buffer) -> tuple[Expr, ...]:
@@ -129,10 +140,10 @@ def _window(buffer: Buffer, at: int, uses: _Uses) -> tuple[Expr, Expr]:
     return next(filter(None, starts)), size
 
 
-@dataclass
+@dataclass(eq=False)
 class _Slot:
-    offset: Expr
-    size: Expr
+    lines: Expr  # unlike its bytes, these cannot overflow, which a maximum would hide
+    typical: int  # an estimate of them
     busy_until: int
 
 
@@ -140,7 +151,15 @@ def place_on_cpu(program: LoopProgram, machine: Cpu) -> LoopProgram:
     def owner(buffer: Buffer, uses: _Uses, kernel: Loop | None) -> Expr | None:
         return index.ZERO if kernel or not any(_has_threads(path) for _, path in uses.accesses) else None
 
-    return _place(program, machine.workers, 0, owner)
+    return _place(program, _busy_workers, 0, owner)
+
+
+def _busy_workers(path: Path) -> Expr:
+    """The runtime numbers its workers from 0, and wakes no more of them than there are tasks."""
+    loops = [loop for loop in path if loop.kind is Kind.PARALLEL]
+    tasks = index.mul(*(loop.var.size for loop in loops))
+    is_known = all(var.extent is None for var in tasks.free)
+    return index.minimum(index.maximum(tasks, 0), loops[0].workers) if is_known else loops[0].workers
 
 
 def place_on_gpu(program: LoopProgram, machine: Gpu) -> LoopProgram:
@@ -152,23 +171,26 @@ def place_on_gpu(program: LoopProgram, machine: Gpu) -> LoopProgram:
         )
         return tree.thread_number(int(kernel.workers.interval[1])) if kernel and is_own else None
 
-    return _place(program, machine.workers, machine.shared_bytes, owner)
+    return _place(program, lambda _: index.of(machine.workers), machine.shared_bytes, owner)
 
 
 def _place(
-    program: LoopProgram, workers: int, shared_bytes: int, owner: Callable[[Buffer, _Uses, Loop | None], Expr | None]
+    program: LoopProgram,
+    workers: Callable[[Path], Expr],
+    shared_bytes: int,
+    owner: Callable[[Buffer, _Uses, Loop | None], Expr | None],
 ) -> LoopProgram:
     """`owner` gives the number, within a worker, of the one thread that uses a buffer; or None if several do."""
-    offsets: dict[Buffer, Expr] = {}
+    places: dict[Buffer, tuple[_Slot, Expr]] = {}
     slots: list[_Slot] = []
     shared: set[Buffer] = set()
-    total, on_chip = index.ZERO, Counter[Loop | None]()
+    on_chip = Counter[Loop | None]()
     temporaries = _temporaries(program.nodes)
     for buffer, uses in temporaries.items():
         exact = index.mul(*buffer.shape, buffer.dtype.bytes)
-        size = index.mul(index.ceildiv(exact, LINE_BYTES), LINE_BYTES)
+        size = index.mul(lines := index.ceildiv(exact, LINE_BYTES), LINE_BYTES)
         kernel = next((loop for loop in uses.path if loop.kind is Kind.PARALLEL), None)
-        copies, own = (index.of(workers), WORKER) if kernel else (index.ONE, index.ZERO)
+        copies, own = (workers(uses.path), WORKER) if kernel else (index.ONE, index.ZERO)
         is_private = (thread := owner(buffer, uses, kernel)) is not None
         if isinstance(thread, Var):
             copies, own = index.mul(copies, thread.size), index.flatten([own, thread], [1, thread.size])
@@ -182,13 +204,11 @@ def _place(
                 shared.add(buffer)
                 continue
         assert fixed is not None or not buffer.is_register, "a whole vector would overrun it"
-        needed = index.mul(size, copies)
-        slot = next((s for s in slots if s.busy_until < uses.first and _fits(needed, s.size)), None)
-        if slot is None:
-            slots.append(slot := _Slot(total, needed, 0))
-            total = index.add(total, needed)
-        slot.busy_until = uses.last
-        offsets[buffer] = index.add(slot.offset, index.mul(size, own))
+        places[buffer] = _take_slot(slots, index.mul(lines, copies), uses), index.mul(size, own)
+    sizes = (index.mul(slot.lines, LINE_BYTES) for slot in slots)
+    *starts, total = itertools.accumulate(sizes, index.add, initial=index.ZERO)
+    start_of = dict(zip(slots, starts, strict=True))
+    offsets = {buffer: index.add(start_of[slot], inside) for buffer, (slot, inside) in places.items()}
     outermost = tuple(buffer for buffer, uses in temporaries.items() if not uses.path)
     return replace(program, placement=Placement(offsets, frozenset(shared), total, outermost))
 
@@ -197,5 +217,16 @@ def _has_threads(path: Iterable[Loop], kind: Kind = Kind.PARALLEL) -> bool:
     return any(loop.kind is kind for loop in path)
 
 
-def _fits(needed: Expr, size: Expr) -> bool:
-    return needed is size or needed.interval[1] <= size.interval[0]
+def _take_slot(slots: list[_Slot], needed: Expr, uses: _Uses) -> _Slot:
+    """A free one that is large enough; else the free one that is nearest in size, which grows; else a new one."""
+    free = [slot for slot in slots if slot.busy_until < uses.first]
+    slot = next((one for one in free if needed is one.lines or needed.interval[1] <= one.lines.interval[0]), None)
+    if slot is None and free:
+        slot = min(free, key=lambda one: abs(one.typical - estimate.size(needed)))
+        # The prover's time would grow fast with a chain of maxima, and it is seldom able to drop one.
+        slot.lines = needed if slot.lines.interval[1] <= needed.interval[0] else Op("max", (slot.lines, needed), INT64)
+        slot.typical = max(slot.typical, estimate.size(needed))
+    elif slot is None:
+        slots.append(slot := _Slot(needed, estimate.size(needed), 0))
+    slot.busy_until = uses.last
+    return slot

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 import re
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
@@ -14,11 +13,12 @@ from adjoin.errors import ArgumentError, ShapeError
 from adjoin.ir import dtypes, estimate, graph, index, printer
 from adjoin.ir import expr as ir
 from adjoin.ir.dtypes import DType
-from adjoin.language import sizes
+from adjoin.language import sizes, tracing
 from adjoin.language.linear import multilinear
 from adjoin.language.tensor import Tensor, as_tensor, view
 from adjoin.numpy.operands import node
 from adjoin.numpy.products import contract, result_dtypes
+from adjoin.tuning import TUNING
 
 # A letter that the user wrote, or a negative number for an axis under "...", counted from the last.
 Label = Hashable
@@ -88,23 +88,56 @@ def _summed(text: str, tensors: Sequence[graph.Tensor]) -> Tensor:
     def merged(*chosen: int) -> _Factor:
         return _product("einsum", [factors[at] for at in chosen], needed(chosen), extents, working, working)
 
-    def cost(pair: tuple[int, int]) -> tuple[bool, int, int]:
-        """Outer products last; then the pair that frees the most memory; then the one with the least work."""
+    def step(pair: tuple[int, int]) -> _Step:
         left, right = (factors[at].labels for at in pair)
-        growth = _volume(needed(pair), extents) - _volume(left, extents) - _volume(right, extents)
-        return set(left).isdisjoint(right), growth, _volume([*{*left, *right}], extents)
+        volumes = (index.mul(*(extents[one] for one in some)) for some in (needed(pair), left, right, {*left, *right}))
+        return _Step(pair, set(left).isdisjoint(right), *volumes)
 
     if len(factors) > 1:
         factors = [f if len(needed([at])) == len(f.labels) else merged(at) for at, f in enumerate(factors)]
     while len(factors) > 2:
-        first, second = min(itertools.combinations(range(len(factors)), 2), key=cost)
+        first, second = _best([*map(step, itertools.combinations(range(len(factors)), 2))]).pair
         factors[first] = merged(first, second)
         del factors[second]
     return Tensor(_product("einsum", factors, output, extents, working, result).tensor)
 
 
-def _volume(labels: Sequence[Label], extents: Mapping[Label, ir.Expr]) -> int:
-    return math.prod(estimate.size(extents[label]) for label in labels)
+@dataclass(frozen=True)
+class _Step:
+    """The product of two factors, with the elements of its result and of those two, and its terms."""
+
+    pair: tuple[int, int]
+    is_outer: bool
+    result: ir.Expr
+    left: ir.Expr
+    right: ir.Expr
+    work: ir.Expr
+
+    @property
+    def growth(self) -> ir.Expr:
+        return index.sub(self.result, index.add(self.left, self.right))
+
+    @property
+    def rank(self) -> tuple[bool, int, int]:
+        growth = estimate.size(self.result) - estimate.size(self.left) - estimate.size(self.right)
+        return self.is_outer, growth, estimate.size(self.work)
+
+
+def _best(steps: Sequence[_Step]) -> _Step:
+    """Outer products last; then the pair that frees the most memory; then the one with the least work.
+
+    Symbolic sizes are first guessed. Where the traced call shows that guess to be far off, its sizes decide. No call
+    meets the conditions of two choices, so it does not matter which were traced before.
+    """
+    guess, *others = sorted(steps, key=lambda step: step.rank)
+    rivals = [guess, *(step for step in others if step.is_outer == guess.is_outer)]
+    costs = [index.add(step.growth, 0 if step is guess else TUNING.least_reordered) for step in rivals]
+    if assumptions := tracing.current().assumptions:
+        for at, step in enumerate(rivals):
+            wins = [(index.lt if other < at else index.le)(costs[at], cost) for other, cost in enumerate(costs)]
+            if assumptions.prefer(wins):
+                return step
+    return guess
 
 
 def _checked(subscripts: Any) -> str:

@@ -230,6 +230,20 @@ def test_an_exported_module_runs_and_trains_at_other_sizes(strict):
     assert_same(lambda x, w: loaded(x), eager_layer, x, loaded.w)
 
 
+def test_compile_follows_the_order_of_an_einsum_and_export_keeps_one():
+    jitted = adjoin.jit(
+        lambda x, w: topi.einsum("ij,kj,kl->il", x, x, x) @ w, dynamic={"x": ("B", "D"), "w": ("D", None)}
+    )
+    counter, model = CompileCounterWithBackend("eager"), Layer(jitted)
+    compiled = torch.compile(model, fullgraph=True, dynamic=True, backend=counter)
+    exported = torch.export.export(model, (torch.randn(5, 4),), dynamic_shapes=[{0: torch.export.Dim("B")}]).module()
+    for rows in 6, 7, 300, 400:
+        x = torch.randint(-2, 3, (rows, 4)).float()
+        for function in compiled, exported:
+            assert_close(function(x), x @ x.T @ x @ model.w, rtol=1e-4, atol=1e-2)
+    assert counter.frame_count == 2
+
+
 def test_an_exported_graph_keeps_its_scalars_and_is_keyed_to_this_process(monkeypatch):
     scaled = adjoin.jit(lambda x, w, rate: x @ w * rate)
     model, x, keys = Layer(lambda x, w: scaled(x, w, 0.25)), torch.randn(5, 4), set()

@@ -31,7 +31,7 @@ def custom_call(context: Any, *operands: Any, bound: Bound) -> Sequence[Any]:
     nans.refuse("JAX")
     program, known = bound.operator.program, dict(bound.sizes)
     program.check_room(known)
-    executable = program.executable()
+    executable = program.executable(sizes=known)
     code, sizes = executable.code, [known[var] for var in executable.signature.sizes]
     scratch = jax.core.ShapedArray((code.scratch_bytes(sizes, lambda: program.no_room(known)),), np.dtype(np.uint8))
     # Another version of the compiler may want more scratch for the same request.

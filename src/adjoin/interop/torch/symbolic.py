@@ -51,7 +51,9 @@ def sizes_of(traced: Operator, tensors: Sequence[torch.Tensor]) -> dict[Var, Any
     for placeholder, tensor in zip(traced.inputs, tensors, strict=True):
         for extent, size in zip(placeholder.shape, tensor.shape, strict=True):
             _guard(size == (found.setdefault(extent, size) if isinstance(extent, Var) else evaluate([extent], {})[0]))
-    for condition in evaluate(traced.assumed, found):
+    # An exported program cannot be traced again, and PyTorch would refuse a guard that narrows the user's range.
+    preferred = () if torch.compiler.is_exporting() else traced.preferred
+    for condition in evaluate([*traced.assumed, *preferred], found):
         _guard(condition)
     return {var: found[var] for var in traced.program.signature.sizes}
 

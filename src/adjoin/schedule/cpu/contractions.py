@@ -74,7 +74,7 @@ def _choices(nest: Nest, machine: Cpu, times: Container[Var]) -> Iterator[_Choic
             count, length = (max(estimate.points(filter(None, [axis])), 1) for axis in (row, column))
             if row and nest.times:
                 # The threads divide the rows of a scan among them, and a symbolic batch is seldom large.
-                count = math.ceil((TUNING.symbolic_batch if row.size.free else count) / machine.threads)
+                count = math.ceil((min(TUNING.symbolic_batch, count) if row.size.free else count) / machine.threads)
             is_along = all(step(read, column) in (0, 1) for read in loads([vectors_]))
             transposing = (
                 0 if step(block.targets[0](*block.indices), column) == 1 else TUNING.transpose_cycles * results

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from adjoin.ir import index
-from adjoin.ir.expr import Expr
+from adjoin.ir.expr import Expr, Op
 from adjoin.ir.graph import FOREVER
 from adjoin.loops.tree import Access, Block, Buffer
 from adjoin.schedule.nests.group import Group, dependence, is_carried, time_axis
@@ -70,6 +70,9 @@ def _fold(group: Group, chunk: int, uses: Uses, segment: Segment, rings: Rings) 
             size = index.ONE if is_updated else index.of(_rounded(int(lag) + (1 if is_in_step else chunk)))
         for target in targets if at is not None and size is not time.size else ():
             ring, rows = rings.get(target, target), time.size if index.proves_le(time.size, size) else size
+            is_long = (index.static(rows) or 0) > TUNING.longest_fixed_ring and time.size is not FOREVER
+            if is_long and at != len(ring.shape) - 1:  # short or not, a row is best at a constant stride
+                rows = index.minimum(rows, time.size)
             shape = (*ring.shape[:at], rows, *ring.shape[at + 1 :])  # type: ignore[operator]
             rings[target] = replace(ring, shape=shape, rings=tuple(sorted({*ring.rings, at})))  # type: ignore[arg-type]
         if group.is_in_step:
@@ -94,6 +97,8 @@ def _rounded(size: int) -> int:
 
 def in_rings(rings: Mapping[Buffer, Buffer], block: Block) -> Block:
     def place(position: Expr, whole: Expr, size: Expr) -> Expr:
+        if isinstance(size, Op) and size.name == "min" and size.operands[1] is whole:
+            size = size.operands[0]  # a ring that is cut to the scan's length never wraps around
         # A while loop may end at any step, but by then all its rows are the same.
         return position if size is whole else index.ZERO if FOREVER in position.free else index.mod(position, size)
 
