@@ -1,8 +1,9 @@
 """Contractions of shapes and layouts that the yardstick lacks, beside eager PyTorch.
 
-    python -m benchmarks.operators.contractions [WORKLOAD ...] [--dynamic]
+    python -m benchmarks.operators.contractions [WORKLOAD ...] [--dynamic] [--dtypes]
 
 Each contender runs in a process of its own, and the answers are compared. A ratio above 1 means faster than PyTorch.
+`--dtypes` instead times each workload's forward pass in narrow dtypes, beside Adjoin's own float32.
 """
 
 import argparse
@@ -11,9 +12,11 @@ import statistics
 import sys
 import tempfile
 import time
+import timeit
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import ml_dtypes
 import numpy as np
 
 import adjoin
@@ -48,6 +51,7 @@ def conv2d(image, kernel, stride=1, padding=0, dilation=1, groups=1):
 
 
 WORKLOADS = {
+    "square": einsum("ik,kj->ij", (1024, 1024), (1024, 1024)),
     "ragged": einsum("ik,kj->ij", (517, 389), (389, 611), gradients=True),
     "transposed": einsum("ki,kj->ij", (1024, 1024), (1024, 1024)),
     "float64": einsum("ik,kj->ij", (700, 700), (700, 700), dtype="float64"),
@@ -109,13 +113,43 @@ def measure(contender, name, dynamic):
     return [np.asarray(result).astype(np.float64) for result in results], statistics.median(times[1:]), times[0]
 
 
+# The operands' dtype, and the one to which they are cast first.
+DTYPES = [("int8", "int8"), ("int8", "int32"), *((one, one) for one in ("int16", "int32", "float16", "bfloat16"))]
+
+
+def in_dtypes(workload, operands, given, total, dynamic):
+    function = adjoin.jit(lambda *xs: workload.ours(*(x.astype(total) for x in xs)), dynamic=dynamic)
+    arrays = [aligned(x.astype(ml_dtypes.bfloat16 if given == "bfloat16" else given)) for x in operands]
+    return lambda: function(*arrays)
+
+
+def compare_dtypes(names, dynamic):
+    """The dtypes take turns, so that a change in the machine's speed touches all alike."""
+    titles = (given if given == total else f"{given}→{total}" for given, total in DTYPES)
+    print(f"{'':16}{'float32, ms':>12}" + "".join(f"{title:>12}" for title in titles))
+    for name in names:
+        operands = [np.random.default_rng(0).integers(-3, 4, shape) for shape in WORKLOADS[name].shapes]
+        calls = [in_dtypes(WORKLOADS[name], operands, *pair, dynamic) for pair in [("float32", "float32"), *DTYPES]]
+        exact, *others = (call() for call in calls)
+        if not all(np.array_equal(got, exact.astype(np.int64).astype(got.dtype)) for got in others):
+            sys.exit(f"{name}: the answers differ")
+        rounds = [[min(timeit.repeat(call, number=1, repeat=4)) for call in calls] for _ in range(5)]
+        single, *times = np.median(rounds, axis=0)
+        print(f"{name:16}{1e3 * single:12.2f}" + "".join(f"{single / one:11.2f}×" for one in times), flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="WORKLOAD")
     parser.add_argument("--dynamic", action="store_true", help="compile for symbolic shapes")
+    parser.add_argument("--dtypes", action="store_true", help="compare narrow dtypes with float32")
     args = parser.parse_args()
     if unknown := set(args.names) - WORKLOADS.keys():
         parser.error(f"no such workload: {', '.join(sorted(unknown))}. Choose from {', '.join(WORKLOADS)}.")
+    if args.dtypes:
+        return compare_dtypes(
+            args.names or [name for name in WORKLOADS if WORKLOADS[name].dtype == "float32"], args.dynamic
+        )
     print(f"{'':16}{'eager, ms':>12}{'adjoin, ms':>12}{'ratio':>8}{'first call, s':>15}")
     ratios = []
     with tempfile.TemporaryDirectory() as cache, new_process() as a, new_process() as b:

@@ -150,6 +150,7 @@ class Builder:
         written: Container[Any],
         step: Value | None = None,
         exits: Sequence[Value] | None = None,
+        is_hot: bool = False,
     ) -> Iterator[Value]:
         """A loop that runs at least once. If the caller puts a condition in `exits`, it runs until that holds."""
         n, outer = next(self._numbers), self._scopes[-1]
@@ -157,7 +158,8 @@ class Builder:
         opening.append(f"  %i{n} = phi i64 [ {start.name}, %enter{n} ], [ %next{n}, %latch{n} ]")
         closing = [f"  br label %latch{n}", f"latch{n}:", f"  %next{n} = add nsw i64 %i{n}, {step.name if step else 1}"]
         closing.append(f"  %more{n} = icmp slt i64 %next{n}, {stop.name}")
-        closing += [f"  br i1 %more{n}, label %loop{n}, label %done{n}", f"done{n}:"]
+        # LLVM takes every loop to be as long as any other, and so gives the registers to the deepest.
+        closing += [f"  br i1 %more{n}, label %loop{n}, label %done{n}{', !prof !2' * is_hot}", f"done{n}:"]
         with self._scope(_Scope(outer.floor, outer.load_floor, written), opening, closing):
             yield Value(f"%i{n}", INT64, 0, len(self._scopes) - 1)
             if exits:

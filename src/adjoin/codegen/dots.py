@@ -1,13 +1,27 @@
-"""The instruction that adds a dot of two vectors of words to a vector of sums."""
+"""The code for dots, and for words that lie in memory."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from adjoin.codegen.builder import Value
+from adjoin.codegen.builder import Value, type_of
 from adjoin.codegen.instructions import Instructions
+from adjoin.codegen.memory import Address, Lanes, Memory
 from adjoin.ir.contraction import DOT
-from adjoin.ir.dtypes import BY_NAME
+from adjoin.ir.dtypes import BY_NAME, INT16
+from adjoin.ir.expr import Expr
+
+
+def load_words(memory: Memory, at: Address, word: Expr, lanes: Lanes) -> Value:
+    """With one load from `at`, where the first term is."""
+    narrow, count = at.buffer.dtype, len(word.operands)
+    if count * narrow.bytes == word.dtype.bytes:
+        return memory.load_runs(at, word.dtype, lanes)
+    builder, runs = memory.builder, memory.load_runs(at, INT16, lanes)
+    terms = count * max(runs.lanes, 1)
+    parts = builder.pure(f"bitcast {runs} to {type_of(narrow, terms)}", narrow, terms, runs)
+    wide = memory.ops.apply("convert", parts, result=INT16)
+    return builder.pure(f"bitcast {wide} to {type_of(word.dtype, runs.lanes)}", word.dtype, runs.lanes, wide)
 
 
 def add_dot(ops: Instructions, name: str, words: Sequence[Value], sums: Value) -> Value:

@@ -9,12 +9,13 @@ from dataclasses import dataclass
 
 from adjoin.bounds.boxes import limit_on
 from adjoin.codegen.builder import Value, constant, constants
+from adjoin.codegen.dots import load_words
 from adjoin.codegen.memory import SCALAR, Address, Lanes, Memory
 from adjoin.ir import build, index, poly
 from adjoin.ir.dtypes import INT32, INT64
 from adjoin.ir.expr import TRUE, Const, Expr, Load, Op, Poly, Var
 from adjoin.ir.walks import walk
-from adjoin.loops import shuffles
+from adjoin.loops import shuffles, words
 from adjoin.loops.tree import Buffer
 from adjoin.once import cached_property
 
@@ -136,10 +137,21 @@ class Expressions:
         if isinstance(node, Load):
             assert isinstance(node.source, Buffer)
             return *self._offset(node.source, node.indices).parts, node.guard
+        if word := self._whole_word(node):
+            return word[1].parts
         limit = self._lane_limit(node)
         return limit[:1] if limit else node.operands
 
+    def _whole_word(self, node: Expr) -> tuple[Buffer, _Offset] | None:
+        """Where a word lies, if all lanes have the same one or each has the next."""
+        if (read := words.first_read(node)) is None or not isinstance(read.source, Buffer):
+            return None
+        offset = self._offset(read.source, read.indices)
+        return (read.source, offset) if offset.stride in (0, len(node.operands)) else None
+
     def _node(self, node: Expr, inputs: list[Value]) -> Value:
+        if word := self._whole_word(node):
+            return load_words(self.memory, self._address(*word, inputs), node, self.lanes)
         match node:
             case Op("select", (test, Load() as read, Const() as other)) if self._is_zero_unless(test, read, other):
                 return inputs[1]

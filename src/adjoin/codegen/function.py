@@ -20,7 +20,7 @@ from adjoin.loops import shuffles, tree
 from adjoin.loops.tree import Block, Buffer, If, Kind, Loop, LoopProgram, Node
 from adjoin.machine import Machine
 
-_METADATA = '!0 = !{i32 1}\n!1 = !{!"branch_weights", i32 1, i32 1000}\n'
+_METADATA = '!0 = !{i32 1}\n!1 = !{!"branch_weights", i32 1, i32 1000}\n!2 = !{!"branch_weights", i32 1000, i32 1}\n'
 
 
 class Module:
@@ -117,7 +117,7 @@ class Function(abc.ABC):
         written = {target for block, _ in tree.blocks(loop.body) for target in block.targets}
         *body, last = loop.body
         exits = list[Value]() if isinstance(last, Block) and last.is_exit else None
-        with self.builder.loop(start, stop, written, exits=exits) as count:
+        with self.builder.loop(start, stop, written, exits=exits, is_hot=loop.is_hot) as count:
             if loop.kind is Kind.BACKWARD:
                 top = self.ops.apply("add", stop, self.ops.apply("sub", start, constant(1)))
                 count = self.ops.apply("sub", top, count)

@@ -68,6 +68,10 @@ class Memory:
         value = self._load(at, in_memory(at.buffer.dtype), lanes, guard)
         return self.ops.apply("ne", value, constant(0, UINT8)) if at.buffer.dtype is BOOL else value
 
+    def load_runs(self, at: Address, dtype: DType, lanes: Lanes) -> Value:
+        """Runs of narrow elements, each as one `dtype`. They are the same run, or follow one another."""
+        return self._load(at._replace(stride=1 if at.stride else 0), dtype, lanes, None)
+
     def _load(self, at: Address, dtype: DType, lanes: Lanes, guard: Value | None) -> Value:
         builder, pointer, stride, width = self.builder, at.pointer, at.stride, lanes.width
         is_short = stride is not None and 0 <= stride <= LONGEST_SHUFFLED_STRIDE
@@ -135,7 +139,8 @@ class Memory:
         if self.machine.is_x86 and not self.machine.has_cheap_masks and dtype.bits >= 32:
             mask = self._opaque(mask, dtype.bits)
         kind = type_of(dtype, mask.lanes)
-        text = f"call {kind} @llvm.masked.load(ptr align {dtype.bytes} {pointer.name}, {mask}, {kind} zeroinitializer)"
+        aligned = f"ptr align {at.buffer.dtype.bytes} {pointer.name}"
+        text = f"call {kind} @llvm.masked.load({aligned}, {mask}, {kind} zeroinitializer)"
         return self.builder.load(text, at.buffer, dtype, mask.lanes, pointer, mask)
 
     def _opaque(self, mask: Value, bits: int) -> Value:

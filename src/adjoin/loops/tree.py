@@ -183,6 +183,7 @@ class Loop:
     limits: tuple[Expr, ...] = ()
     starts: tuple[Expr, ...] = ()
     never_empty: bool = False
+    is_hot: bool = False  # whether its values need the registers more than those of the loops beside it
     workers: Expr = index.ONE
     digit: Expr = index.ZERO
     step: Expr = index.ZERO  # for a loop over time, the number of the step, of which it may run just a chunk

@@ -22,7 +22,7 @@ from adjoin.loops.notes import Note
 from adjoin.machine import Cpu
 from adjoin.schedule.cpu import dots, operands, register_tiles
 from adjoin.schedule.nests import vectors
-from adjoin.schedule.nests.factors import is_plain, own_axes, step, unguarded, windowed
+from adjoin.schedule.nests.factors import own_axes, step, unguarded, windowed
 from adjoin.schedule.nests.layout import Packer
 from adjoin.schedule.nests.nest import Nest, Segment, TiledContraction, reading
 from adjoin.tuning import TUNING
@@ -42,9 +42,10 @@ class _Choice:
 
 def tile_contractions(nests: Sequence[Nest], segment: Segment) -> list[Nest]:
     machine, packer = cast(Cpu, segment.machine), Packer(nests)
+    stored = dots.stored_values(nests)
     for nest in nests:
         plain = unguarded(nest)
-        form = plain and dots.in_words(plain, machine, packer.times)
+        form = plain and dots.in_words(plain, machine, packer.times, stored)
         best = form and min(_choices(form.nest, machine, packer.times), key=lambda choice: choice.cycles, default=None)
         if form and best and best.cycles < vectors.cycles(nest, machine):
             packer.nests.extend([*form.before, *_tiled(form.nest, best, packer, machine), *form.after])
@@ -60,13 +61,14 @@ def _choices(nest: Nest, machine: Cpu, times: Container[Var]) -> Iterator[_Choic
     results = nest.points / terms
     for scalars, vectors_ in itertools.permutations(block.factors):
         rows, columns = own_axes(nest, scalars, vectors_), own_axes(nest, vectors_, scalars)
-        is_aliased = is_plain(scalars) and operands.is_aliased(nest, scalars)
+        is_aliased = operands.is_one_load(scalars) and operands.is_aliased(nest, scalars)
         is_aliased = is_aliased or operands.is_far(nest, scalars)
         copies = (
             0
-            if is_plain(scalars) and not is_aliased
+            if operands.is_one_load(scalars) and not is_aliased
             else TUNING.copy_cycles * _elements(nest, windowed(nest, scalars)[0])
         )
+        widening = operands.widening_cost(vectors_)
         tiled: list[Var | None] = [axis for axis in rows if axis not in nest.times]
         for row, column in itertools.product(tiled or [None], columns if rows else []):
             if column in times:
@@ -91,18 +93,22 @@ def _choices(nest: Nest, machine: Cpu, times: Container[Var]) -> Iterator[_Choic
                 panels = math.ceil(length / (width * lanes))
                 in_place = (
                     is_along
-                    and is_plain(vectors_)
+                    and widening is not None
                     and index.static(column.size) == panels * width * lanes
                     and (length * element <= TUNING.narrow_bytes or estimate.points(rows) <= TUNING.few_rows)
                 )
-                packing = (
-                    0
-                    if in_place
-                    else _elements(nest, vectors_) * (TUNING.copy_cycles if is_along else TUNING.transpose_cycles)
-                )
-                if not in_place and _elements(nest, vectors_) * element > machine.l2_bytes:
+                packing = _elements(nest, vectors_) * (TUNING.copy_cycles if is_along else TUNING.transpose_cycles)
+                if _elements(nest, vectors_) * element > machine.l2_bytes:
                     packing += TUNING.spill_cycles * _elements(nest, vectors_)
-                total = cycles * panels * results / (count * length) + packing + copies + transposing
+                # Narrow elements that are read in place are widened again for each tile of rows.
+                again = (widening or 0) / 2 * math.ceil(count / height) * terms * results / (count * lanes)
+                in_place = in_place and again <= packing
+                total = (
+                    cycles * panels * results / (count * length)
+                    + (again if in_place else packing)
+                    + copies
+                    + transposing
+                )
                 yield _Choice(total, scalars, vectors_, row, column, height, width, in_place)
 
 
@@ -125,7 +131,7 @@ def _tiled(nest: Nest, choice: _Choice, packer: Packer, machine: Cpu) -> list[Ne
     if not choice.in_place:
         vectors_ = operands.pack_panels(packer, nest, vectors_, column, choice.width * lanes, terms)
     # The operands of a dot cannot change places.
-    is_swapped = dots.is_word(choice.scalars) and choice.scalars is block.factors[1]
+    is_swapped = contraction.is_dot(contraction.product(block.values[0])) and choice.scalars is block.factors[1]
     term = contraction.with_factors(block.values[0], *((vectors_, scalars) if is_swapped else (scalars, vectors_)))
     block = replace(block, values=(term,)).noting(Note.CONTRACT)
 

@@ -6,16 +6,33 @@ from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from adjoin.ir import estimate, index
-from adjoin.ir.expr import Expr, Var, loads
+from adjoin.ir.expr import Expr, Op, Var, loads
 from adjoin.ir.rewrite import substitute
+from adjoin.loops import words
 from adjoin.loops.tree import Block, Buffer, guarded
 from adjoin.machine import ALIASED_BYTES
-from adjoin.schedule.cpu.dots import is_word
 from adjoin.schedule.nests import layout
 from adjoin.schedule.nests.factors import is_plain, step, windowed
 from adjoin.schedule.nests.layout import Packer
 from adjoin.schedule.nests.nest import Nest, reading
 from adjoin.tuning import TUNING
+
+
+def is_one_load(factor: Expr) -> bool:
+    """Whether it is a plain read, of an element or of a whole word."""
+    read = words.first_read(factor) or factor
+    return is_plain(read) and read.dtype.bytes * words.terms_in(factor) == factor.dtype.bytes
+
+
+def widening_cost(factor: Expr) -> int | None:
+    """The instructions that make it from plain reads of narrow elements, if that is all it is. 0 for a plain read."""
+    if is_plain(factor):
+        return 0
+    word = factor.operands[0] if isinstance(factor, Op) and factor.name == "bitxor" else factor
+    terms = word.operands if words.terms_in(word) > 1 else [factor]
+    reads = [term.operands[0] for term in terms if isinstance(term, Op) and term.name == "cast"]
+    is_widened = len(reads) == len(terms) and all(is_plain(read) and read.dtype.bits <= 16 for read in reads)
+    return 2 * len(reads) if is_widened else None
 
 
 def is_aliased(nest: Nest, factor: Expr) -> bool:
@@ -44,10 +61,10 @@ def pack_scalars(packer: Packer, nest: Nest, factor: Expr) -> Expr:
     """The factor whose elements are broadcast, as a plain read."""
     # A chunk of a scan's steps is in the cache, however far apart its terms lie.
     is_streamed = packer.times.isdisjoint(factor.free) and is_far(nest, factor)
-    needs_adjacent_terms = (is_plain(factor) and is_aliased(nest, factor)) or is_streamed
-    if is_plain(factor) and not needs_adjacent_terms:
+    needs_adjacent_terms = (is_one_load(factor) and is_aliased(nest, factor)) or is_streamed
+    if is_one_load(factor) and not needs_adjacent_terms:
         return factor
-    if needs_adjacent_terms and is_word(factor):
+    if needs_adjacent_terms and words.terms_in(factor) > 1:
         return pack_scalars(packer, nest, _stored(packer, nest, factor))
     return _stored(packer, nest, factor, nest.blocks[0].over if needs_adjacent_terms else ())
 
@@ -62,7 +79,7 @@ def pack_panels(packer: Packer, nest: Nest, factor: Expr, column: Var, width: in
     """b[k, j] becomes b.packed[j // width, k, j % width]: each panel is contiguous, and the last is padded."""
     is_along = all(step(read, column) in (0, 1) for read in loads([factor]))
     # Whole words are cheaper to transpose than their terms, and cheaper to copy for each tap of a window.
-    if is_word(factor) and (not is_along or column not in windowed(nest, factor)[1]):
+    if words.terms_in(factor) > 1 and (not is_along or column not in windowed(nest, factor)[1]):
         factor = _stored(packer, nest, factor)
     panel, lane = Var(f"{column.name}.panel", index.ceildiv(column.size, width)), Var(column.name, index.of(width))
     [value] = guarded([substitute(factor, {column: index.add(index.mul(panel, width), lane)})])

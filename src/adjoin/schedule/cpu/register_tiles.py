@@ -15,6 +15,7 @@ from collections.abc import Mapping, Sequence
 
 from adjoin.ir import contraction, estimate, index
 from adjoin.ir.expr import Expr, Op, Var
+from adjoin.loops import words
 from adjoin.loops.tree import SUM_BLOCK, Block, Kind
 from adjoin.machine import LINE_BYTES, Cpu
 from adjoin.schedule.kernels.plan import Part, RegisterTiles, Sizes
@@ -67,7 +68,8 @@ def _most_rows(nest: Nest, axis: Var | None) -> int:
 def fetched_bytes(nest: Nest, scalars: Expr, row: Sequence[Var], height: int) -> float:
     """How much of the cache the scalars of a tile take for each term. `row` is the tile's axis, if it has one."""
     walk = reading(scalars, nest.axes)
-    near = {axis for strides in walk.strides.values() for axis, stride in strides.items() if stride in (1, -1)}
+    steps = (1, -1, words.terms_in(scalars))
+    near = {axis for strides in walk.strides.values() for axis, stride in strides.items() if stride in steps}
     run = max([estimate.size(axis.size) for axis in near & nest.blocks[0].over], default=1)
     return max(LINE_BYTES / max(run, 1), scalars.dtype.bytes) * (1 if near.issuperset(row) else height)
 

@@ -63,6 +63,8 @@ def _register_tile(part: RegisterTiles, around: Path, edges: Path) -> list[Node]
     """
     summing, [block] = _loops(part.terms, around), _blocks(part, around)
     block = replace(block, over=block.over.difference(part.terms.order))
+    rolled = [loop for loop in summing if loop.kind is Kind.SERIAL]
+    summing = tuple(replace(loop, is_hot=loop in rolled[-1:]) for loop in summing)
     term = contraction.in_registers(block.values[0])
     axes, dtype = tuple(loop.var for loop in edges), term.dtype
     row, zero = edges[0], build.const(0, dtype)
