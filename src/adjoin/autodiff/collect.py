@@ -14,12 +14,15 @@ from adjoin.errors import Origin
 from adjoin.ir import build, estimate, graph, index, logic, reducers
 from adjoin.ir.contraction import summed_factors
 from adjoin.ir.dependences import step_shift
-from adjoin.ir.expr import Expr, Load, Var, loads
+from adjoin.ir.expr import FALSE, TRUE, Expr, Load, Var, loads
 from adjoin.ir.graph import State, Tensor, Update
 from adjoin.ir.rewrite import substitute_all
 
 # A gather may try this many points for each one that counts, before a scatter is the better form.
 _MOST_WASTE = 16
+# A window's adjoint that would try more points than this for each that counts is summed over its channels first, tap
+# by tap. That needs enough channels to repay storing the sums, which may be only so many times the tensor's size.
+_MOST_ZEROS, _FEWEST_SUMMED, _MOST_SUMMED = 2, 8, 4
 
 
 def collect(tensor: Tensor, contributions: Sequence[tuple[Update, Origin]]) -> Tensor:
@@ -29,11 +32,13 @@ def collect(tensor: Tensor, contributions: Sequence[tuple[Update, Origin]]) -> T
     blamed = contributions[0][1] if contributions else tensor.stage.origin
     pieces: list[Expr] = []
     scattered: list[Update] = []
-    for update, origin in contributions:
-        update = _without_unit_axes(update)
-        if update.is_empty:
-            continue
-        if (piece := _gathered(name, update, target, origin, isinstance(tensor.stage, State))) is not None:
+    updates = [(_without_unit_axes(update), origin) for update, origin in contributions if not update.is_empty]
+    slivers = _slivers([update for update, _ in updates], target)
+    for update, origin in updates:
+        if (
+            update not in slivers
+            and (piece := _gathered(name, update, target, origin, isinstance(tensor.stage, State))) is not None
+        ):
             pieces.append(piece)
         else:
             scattered.append(_unshifted(update, tensor))
@@ -49,6 +54,22 @@ def collect(tensor: Tensor, contributions: Sequence[tuple[Update, Origin]]) -> T
         case Load(Tensor() as whole, at) if whole.shape == tensor.shape and all(map(_is_same_index, at, target)):
             return whole
     return graph.define(name, target, value, origin=blamed)
+
+
+def _slivers(updates: Sequence[Update], target: Sequence[Var]) -> set[Update]:
+    """Those that each reach little of the tensor, as the rows of a Python loop do, if there are many.
+
+    A gather would try every one of them at every element, which takes a time quadratic in their number.
+    """
+    if len(updates) <= _MOST_WASTE:
+        return set()
+    whole = estimate.points(target)
+    small = {update for update in updates if _MOST_WASTE * estimate.points(_indexing(update)) <= whole}
+    return small if len(small) > _MOST_WASTE else set()
+
+
+def _indexing(update: Update) -> list[Var]:
+    return [axis for axis in update.axes if any(axis in position.free for position in update.indices)]
 
 
 def _is_same_index(position: Expr, axis: Var) -> bool:
@@ -74,37 +95,48 @@ def _unshifted(update: Update, tensor: Tensor) -> Update:
 
 def _gathered(name: str, update: Update, target: tuple[Var, ...], origin: Origin, is_state: bool) -> Expr | None:
     """What the update adds to the element at `target`."""
-    indexing = [axis for axis in update.axes if any(axis in position.free for position in update.indices)]
+    indexing = _indexing(update)
     broadcast = tuple(axis for axis in update.axes if axis not in indexing)
     inverse = invert(indexing, update.indices, target)
-    if inverse is None or (inverse.loose and _waste(inverse, indexing, target) > _MOST_WASTE):
+    if inverse is None:
         return None
-    [value], guard = update.values, update.guard
 
     def summed(axes: Sequence[Var], over: tuple[Var, ...], value: Expr, guard: Expr) -> Load:
         total = reducers.builtin("sum", value.dtype)
         return graph.define(name, axes, value, reduce_axes=over, guard=guard, reducer=total, origin=origin)(*axes)
 
-    if broadcast and not inverse.loose and not is_state:
-        # Summing first costs one pass over the reader, however large the tensor is. But a step needs its own axes.
-        value, guard = summed(indexing, broadcast, value, guard), logic.both()
-    value, guard = substitute_all([value, guard], inverse.axes)
-    guard = logic.both(inverse.guard, guard)
-    if not inverse.loose and not (broadcast and is_state):
-        return or_zero(guard, value)
-    window = Update((*target, *broadcast, *inverse.loose), target, (value,), guard)
+    def inverted(value: Expr, guard: Expr, over: tuple[Var, ...]) -> Update:
+        value, guard = substitute_all([value, guard], inverse.axes)
+        return Update((*target, *over, *inverse.loose), target, (value,), logic.both(inverse.guard, guard))
 
     def total(part: Update, borders: Expr) -> Load:
         part = _padded(part, logic.conjuncts(borders))
         return summed(part.axes[: len(target)], part.axes[len(target) :], part.values[0], part.guard)
 
-    if _is_product(value) and guard is inverse.guard and (steps := phases.strides(window, target)):
-        parts = [phases.phase(window, steps, remainders) for remainders in phases.all_remainders(steps)]
-        quotients = tuple(index.floordiv(axis, steps.get(axis, 1)) for axis in target)
-        whole = phases.interleaved(steps, [Load(total(part, part.guard).source, quotients) for part in parts])
-        if not unproved_reads(Update(target, target, (whole,))):
-            return whole
-    return total(window, inverse.guard)
+    [value], guard = update.values, update.guard
+    waste = _waste(inverse, indexing, target) if inverse.loose else 0
+    if _is_product(value) and (inverse.loose or (broadcast and is_state)):
+        window, most_terms = inverted(value, guard, broadcast), _MOST_WASTE * estimate.points(update.axes)
+        if window.guard is inverse.guard and (steps := phases.strides(window, target, most_terms)):
+            parts = [phases.phase(window, steps, remainders) for remainders in phases.all_remainders(steps)]
+            quotients = tuple(index.floordiv(axis, steps.get(axis, 1)) for axis in target)
+            zero = build.const(0, value.dtype)
+            sums = [zero if part.guard is FALSE else Load(total(part, part.guard).source, quotients) for part in parts]
+            whole = phases.interleaved(steps, sums)
+            if not unproved_reads(Update(target, target, (whole,))):
+                return whole
+    if waste > _MOST_WASTE:
+        return None
+    is_sparse = (
+        waste > _MOST_ZEROS
+        and estimate.points(broadcast) >= _FEWEST_SUMMED
+        and estimate.points(indexing) <= _MOST_SUMMED * estimate.points(target)
+    )
+    if broadcast and not is_state and (is_sparse or not inverse.loose):
+        # Summing first costs one pass over the reader, however large the tensor is. But a step needs its own axes.
+        value, guard, broadcast = summed(indexing, broadcast, value, guard), TRUE, ()
+    window = inverted(value, guard, broadcast)
+    return total(window, inverse.guard) if window.axes != target else or_zero(window.guard, window.values[0])
 
 
 def _is_product(value: Expr) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -109,12 +110,29 @@ def _solve_for_one(inverse: Inverse) -> bool:
     longest = max(unknowns, key=lambda axis: estimate.NOMINAL_SIZE if axis.size.free else estimate.size(axis.size))
     step = steps[longest]
     unit = next((axis for axis in unknowns if steps[axis] is index.ONE), None)
-    if step is index.ONE or unit is None:
-        inverse.bind(longest, index.floordiv(wanted(longest), step))
-        # All that is left of the equation is that the division was exact.
-        inverse.conditions.append(logic.equal(inverse.equations.pop(0), 0))
-    else:
+    taps = [axis for axis in unknowns if axis is not longest and index.static(step) and index.static(steps[axis])]
+    tap = next((axis for axis in taps if index.mod(steps[axis], step) is not index.ZERO), None)
+    if step is not index.ONE and unit is not None:
         both, outer = wanted(longest, unit), Var(unit.name, index.ceildiv(unit.size, step))
         inverse.bind(unit, index.add(index.mod(both, step), index.mul(outer, step)), outer)
         inverse.bind(longest, index.sub(index.floordiv(both, step), outer))
+        return True
+    if tap is not None and len(taps) == 1:
+        _skip_missed_taps(inverse, tap, wanted(longest, tap), int(step.interval[0]), int(steps[tap].interval[0]))
+        equation = inverse.equations[0]
+    inverse.bind(longest, index.floordiv(wanted(longest), step))
+    # All that is left of the equation is that the division was exact.
+    inverse.conditions.append(logic.equal(inverse.equations.pop(0), 0))
     return True
+
+
+def _skip_missed_taps(inverse: Inverse, tap: Var, total: Expr, stride: int, dilation: int) -> None:
+    """In `3 * i + 2 * k == total` only every third k can fit, starting from `2 * total % 3`."""
+    common = math.gcd(stride, dilation)
+    period = stride // common
+    first = index.mod(index.mul(index.floordiv(total, common), pow(dilation // common, -1, period)), period)
+    if index.proves_le(tap.size, period):
+        inverse.bind(tap, first)
+    else:
+        outer = Var(tap.name, index.ceildiv(tap.size, period))
+        inverse.bind(tap, index.add(first, index.mul(outer, period)), outer)

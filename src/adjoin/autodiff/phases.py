@@ -17,21 +17,24 @@ from adjoin.ir.graph import Update
 from adjoin.ir.rewrite import substitute, substitute_all
 
 _MOST_PHASES = 9  # each is a kernel to compile
+_MOST_REMAINDERS = 64  # a dilation that shares a factor with the stride leaves most of them with no taps
 _MOST_TAPS = 8
 _MOST_KEPT = 0.7  # of the terms. Past that, interleaving the phases costs what they save
 
 
-def strides(window: Update, target: Sequence[Var]) -> dict[Var, int]:
+def strides(window: Update, target: Sequence[Var], most_terms: int) -> dict[Var, int]:
     """The stride along each axis of the target, or nothing if phases would not pay."""
     found: dict[Var, int] = {}
     for node in postorder([window.guard]):
         match node:
             case Op("quotient", (dividend, Const(step))) if len(dividend.free) == 1 and not dividend.reads:
-                found |= {axis: step for axis in target if axis in dividend.free}
-    if math.prod(found.values()) > _MOST_PHASES or any((index.static(a.size) or 0) < s for a, s in found.items()):
+                found |= {axis: math.lcm(step, found.get(axis, 1)) for axis in target if axis in dividend.free}
+    if math.prod(found.values()) > _MOST_REMAINDERS or any((index.static(a.size) or 0) < s for a, s in found.items()):
         return {}
-    kept = sum(estimate.points(phase(window, found, remainders).axes) for remainders in all_remainders(found))
-    return found if kept <= _MOST_KEPT * estimate.points(window.axes) else {}
+    parts = (phase(window, found, remainders) for remainders in all_remainders(found))
+    kept = [*itertools.islice((estimate.points(p.axes) for p in parts if p.guard is not FALSE), _MOST_PHASES + 1)]
+    pays = len(kept) <= _MOST_PHASES and sum(kept) <= min(_MOST_KEPT * estimate.points(window.axes), most_terms)
+    return found if pays else {}
 
 
 def all_remainders(steps: Mapping[Var, int]) -> list[tuple[int, ...]]:
