@@ -6,6 +6,7 @@ import pytest
 import adjoin
 from adjoin.loops.notes import Note
 from adjoin.runtime import host
+from tests.support import random_stencils
 from tests.support.plain_loops import OURS
 from tests.support.plans import rules
 from tests.support.random_checks import (
@@ -25,6 +26,7 @@ from tests.support.random_checks import (
 from tests.support.random_programs import Program
 
 VALUE_SEEDS, GRADIENT_SEEDS, FAMILY_SEEDS, LOOP_SEEDS = range(240), range(120), range(30), range(45)
+STENCIL_SEEDS = range(2, 18)
 
 
 @pytest.mark.parametrize("seed", VALUE_SEEDS)
@@ -82,12 +84,18 @@ def test_nested_loops_match_plain_python(seed):
         CHECKS["loops"](loops, seed)
 
 
+@pytest.mark.parametrize("seed", STENCIL_SEEDS)
+def test_stencils_in_overlapped_tiles_match_plain_loops(seed):
+    with shown("stencils", seed) as stencils:
+        CHECKS["stencils"](stencils, seed)
+
+
 def test_every_planning_rule_fires():
     unseen = {rule.value for rule in Note if rule not in ON_GPU_ONLY}
     cases = [("values", seed) for seed in VALUE_SEEDS] + [("gradients", seed) for seed in GRADIENT_SEEDS]
     kinds = [kind for kind in CHECKS if kind.endswith(("-values", "-gradients")) and kind not in GPU_CHECKS]
     cases += [(kind, seed) for seed in FAMILY_SEEDS for kind in kinds]
-    cases += [("loops", seed) for seed in LOOP_SEEDS]
+    cases += [("loops", seed) for seed in LOOP_SEEDS] + [("stencils", seed) for seed in STENCIL_SEEDS]
     cases.sort(key=lambda case: case[1])
     while unseen and cases:
         kind, seed = cases.pop(0)
@@ -95,6 +103,9 @@ def test_every_planning_rule_fires():
         with host.use_machine(machine_for(seed)):
             if kind == "loops":
                 unseen -= rules(adjoin.jit(program.function(OURS)), *program.arrays)
+            elif kind == "stencils":
+                with host.use_machine(random_stencils.small_caches(seed)):
+                    unseen -= rules(random_stencils.jitted(program), *program.arrays)
             else:
                 unseen -= rules(adjoin.compile(list(program.arrays), program.names["outputs"]))
     assert not unseen

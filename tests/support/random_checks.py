@@ -22,6 +22,7 @@ from tests.support.processors import as_processor, can_run
 from tests.support.random_loops import Loops, check_loops
 from tests.support.random_programs import FAMILIES, FLOATS, differentiate, generate
 from tests.support.random_schedules import REFUSED_WHEN_BUILT, random_schedule
+from tests.support.random_stencils import Stencils, check_stencils
 from tests.support.random_tangents import check_transpose, program_with_tangents
 from tests.support.random_twins import Twins
 
@@ -251,6 +252,11 @@ def check_loops_on_cpu(loops, seed):
         check_loops(loops, seed)
 
 
+def check_stencils_on_cpu(stencils, seed):
+    with host.use_machine(machine_for(seed)), guarded():
+        check_stencils(stencils, seed)
+
+
 def check_loops_on_gpu(loops, seed):
     with gpu_for(seed, seed % 2 == 1):
         check_loops(loops, seed, "cuda")
@@ -277,6 +283,8 @@ def check_twins(twins, seed):
 def program_for(name, seed):
     if name == "tangents":
         return program_with_tangents(seed)
+    if name == "stencils":
+        return Stencils(seed)
     if name == "twins":
         return Twins(seed)
     if name.endswith("loops"):
@@ -316,4 +324,5 @@ GPU_CHECKS = {
     if not kind.endswith("differences")
 }
 GPU_CHECKS["gpu-loops"] = check_loops_on_gpu
+CHECKS["stencils"] = check_stencils_on_cpu
 CHECKS |= {"twins": check_twins, "loops": check_loops_on_cpu, "tangents": check_tangents, **GPU_CHECKS}

@@ -18,6 +18,7 @@ class Note(enum.Enum):
     PACK = "pack operands"
     FUSE_LOOPS = "fuse loops"
     FUSE_TILES = "fuse by tiles"
+    HALOS = "overlap tiles"
     VECTOR = "vectorise"
     VECTOR_ACROSS = "vectorise across rows"
     TRANSPOSE = "transpose in registers"

@@ -31,6 +31,7 @@ class Buffer(Source):
     clock: Var | None = None  # the outermost time whose steps it must outlive, if that is not the outermost of all
     updated: int | None = None  # the axis of its steps, if they all are one row that each step changes in place
     period: Expr | None = None  # elements that are this many steps apart in its history are never both in use
+    is_shrunk: bool = False  # whether its plan has made it as small as it can be
     role: Role | None = None
     scope: str = "global"  # the memory that the user asked for
 
@@ -187,6 +188,7 @@ class Loop:
     workers: Expr = index.ONE
     digit: Expr = index.ZERO
     step: Expr = index.ZERO  # for a loop over time, the number of the step, of which it may run just a chunk
+    is_border: bool = False  # whether it has so little of the work that no loop in it is worth a second copy
     locals: tuple[Buffer, ...] = ()  # the temporaries that live for one iteration
 
     @property

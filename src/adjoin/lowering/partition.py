@@ -43,7 +43,7 @@ def _partitioned(nodes: Iterable[Node], copies: int) -> tuple[Node, ...]:
 
 
 def _pieces(loop: Loop, copies: int) -> Iterator[Node]:
-    loop = _tidied(loop)
+    loop, copies = _tidied(loop), 0 if loop.is_border else copies
     start, stop = loop.static_range
     # Temporaries have been placed by the parallel loops around them, so one of those stays even for one iteration.
     most = 0 if loop.kind in (Kind.PARALLEL, Kind.THREAD) else 1
@@ -128,6 +128,8 @@ def _by_all_bounds(loop: Loop, copies: int) -> list[tuple[Loop, int]]:
             ]
         case _:
             return []
+    if not tests:
+        return []
     if estimate.cost(root for block, _ in tree.blocks([lanes]) for root in block.values) > TUNING.unroll_budget:
         return [(loop, 0)]  # beside this much work, masks cost little
     low, high, steady = loop.start, loop.stop, loop.body

@@ -38,14 +38,23 @@ def _nearest(i: Expr, n: Expr) -> Expr:
 
 
 def _reflected(i: Expr, n: Expr) -> Expr:
+    if index.proves_within(index.add(i, index.sub(n, 1)), index.sub(index.mul(n, 3), 2)):
+        return _nearest(_folded(i, index.ZERO, index.mul(index.sub(n, 1), 2)), n)
     period = index.maximum(index.mul(index.sub(n, 1), 2), 1)
     # The limit changes nothing, but it lets the read be proved in bounds.
     return _nearest(index.minimum(place := index.mod(i, period), index.sub(period, place)), n)
 
 
 def _mirrored(i: Expr, n: Expr) -> Expr:
+    if index.proves_within(index.add(i, n), index.mul(n, 3)):
+        return _nearest(_folded(i, index.of(-1), index.sub(index.mul(n, 2), 1)), n)
     period = index.mul(n, 2)
     return _nearest(index.minimum(place := index.mod(i, period), index.sub(index.sub(period, 1), place)), n)
+
+
+def _folded(i: Expr, low: Expr, high: Expr) -> Expr:
+    """With one reflection at most. It needs no division, and away from the ends a plan sees that it is just `i`."""
+    return index.minimum(index.maximum(i, index.sub(low, i)), index.sub(high, i))
 
 
 # Where to read for a position that may be outside an axis of size n.

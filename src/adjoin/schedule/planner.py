@@ -25,6 +25,7 @@ from adjoin.schedule.nests.nest import Nest, Segment
 from adjoin.schedule.request import Request
 from adjoin.schedule.scans import in_place, rings, step_loops, wavefronts
 from adjoin.schedule.show import GRAPH, GROUPS, NESTS, PLAN
+from adjoin.schedule.stencils import overlap
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ CPU = Pipeline(
         fuse.fuse_loops,
     ),
     fuse_tiles=fuse.fuse_tiles,
-    groups=(short_rows.transpose_short_rows,),
+    groups=(short_rows.transpose_short_rows, overlap.overlap_tiles),
     plan_kernels=tasks.plan_kernels,
     hand_shape=shapes.Shape,
 )

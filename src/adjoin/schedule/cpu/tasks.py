@@ -24,7 +24,7 @@ from adjoin.schedule.cpu.exits import plan_exit
 from adjoin.schedule.cpu.register_tiles import plan_register_tiles
 from adjoin.schedule.cpu.sweeps import plan_sweep
 from adjoin.schedule.cpu.tiles import Tiles
-from adjoin.schedule.kernels.plan import Kernel, Part, Sizes, step_loop
+from adjoin.schedule.kernels.plan import Kernel, Part, SelfPlanned, Sizes, step_loop
 from adjoin.schedule.kernels.splits import Splits, Splitter, parts
 from adjoin.schedule.nests import parallel, vectors
 from adjoin.schedule.nests.group import Group
@@ -34,6 +34,8 @@ from adjoin.tuning import TUNING
 
 def plan_kernels(group: Group, sizes: Sizes) -> list[Part]:
     """The group's kernel. If its tasks have private copies, others clear those before it and merge them after it."""
+    if isinstance(group.members[0], SelfPlanned):
+        return group.members[0].plan(sizes, Splits())
     planner = _Planner(group, sizes, Splits())
     kernel = planner.plan()
     merges = (Group([nest], group.machine, may_copy=False) for nest in planner.merges.values())
@@ -96,6 +98,8 @@ class _Planner:
 
     def _member(self, nest: Nest, splits: Splits, prefetches: Mapping[Nest, Block], divides_steps: bool) -> list[Part]:
         """The loops of one member of the group, over its part of a tile."""
+        if isinstance(nest, SelfPlanned):
+            return nest.plan(self.sizes, splits)
         if divides_steps and nest not in self.group.scans:
             return [_Planner(Group([nest], self.machine, may_copy=False), self.sizes, splits).plan()]
         if isinstance(nest, StepLoop):

@@ -39,7 +39,10 @@ def _loops(part: Part, outside: Path) -> Path:
     known = [loop.var for loop in outside]
     return tuple(
         replace(
-            part.splits.limited(var, {*known, *part.order[:at]}),
+            Loop(var, starts=part.ranges[var][:1], limits=part.ranges[var][1:])
+            if var in part.ranges
+            else part.splits.limited(var, {*known, *part.order[:at]}),
+            is_border=part.is_border,
             kind=part.kinds.get(var, Kind.SERIAL),
             workers=part.workers,
             digit=part.digits.get(var, index.ZERO),

@@ -51,11 +51,13 @@ def _threads(kernel: Part, printer: Printer) -> str:
 
 def _lines(kernel: Part, plan: Plan, printer: Printer) -> Iterator[str]:
     if cuts := [_sized(kernel.tiles.items(), printer)] * bool(kernel.tiles) + [f"{kernel.chunk} steps"] * (
-        Note.CHUNKS in kernel.notes
+        Note.CHUNKS in kernel.notes or (Note.HALOS in kernel.notes and kernel.chunk > 1)
     ):
         yield f"tiles: {', '.join(cuts)}"
     for path in (path for path in kernel.walk() if any(block.targets for block in path[-1].blocks)):
         blocks = path[-1].blocks
+        if any(part.is_border for part in path):
+            continue
         yield f"{_form(path, printer)}: stores {_counted(target.name for block in blocks for target in block.targets)}"
         if fused := [name for block in blocks for name in block.stages[:-1]]:
             yield f"  fused: {_counted(fused)}"

@@ -9,6 +9,7 @@ A kernel is a tree of `Part`s. Each has loops, and inside those either other par
 
 from __future__ import annotations
 
+import abc
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -18,7 +19,7 @@ from adjoin.ir.limits import LARGEST_SIZE
 from adjoin.loops.notes import Note
 from adjoin.loops.tree import Block, Buffer, Kind
 from adjoin.schedule.kernels.splits import Splits
-from adjoin.schedule.nests.nest import OneStep
+from adjoin.schedule.nests.nest import Compound, OneStep
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,13 @@ class Part:
     body: tuple[Part, ...] = ()
     blocks: tuple[Block, ...] = ()
     notes: frozenset[Note] = frozenset()
-    condition: Expr = TRUE  # on sizes. Where it fails, another version runs
+    condition: Expr = TRUE  # on sizes and the loops around it. Where it fails, another version may run
     workers: Expr = index.ONE  # the threads that run its parallel loops; on a GPU, those of each block
     digits: Mapping[Var, Expr] = field(default_factory=dict)  # the iteration of a loop that a GPU's thread runs
     tiles: Mapping[Var, Expr] = field(default_factory=dict)  # how much of each axis the parts inside take at once
     chunk: int = 1  # the same for the steps of a scan
+    ranges: Mapping[Var, tuple[Expr, Expr]] = field(default_factory=dict)  # of the loops that run only in part
+    is_border: bool = False  # whether it does only what a steady part leaves over
 
     def loops(self, *kinds: Kind) -> list[Var]:
         return [var for var in self.order if self.kinds.get(var) in kinds]
@@ -122,3 +125,11 @@ class Sizes:
             self._names[value] = Var(name, interval=(1, min(value.interval[1], LARGEST_SIZE)))
             self.derived[self._names[value]] = value
         return self._names.get(value, value)
+
+
+class SelfPlanned(Compound, abc.ABC):
+    """Nests for which a pass has chosen the tasks and the tiles. The members only say what it reads and writes."""
+
+    @abc.abstractmethod
+    def plan(self, sizes: Sizes, splits: Splits) -> list[Part]:
+        """`splits` are those of the loops around it."""

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from adjoin.ir.printer import Printer
 from adjoin.loops.show import show_block
 from adjoin.schedule.nests.group import Group
-from adjoin.schedule.nests.nest import Compound, Contraction, Nest, StepLoop, TiledContraction
+from adjoin.schedule.nests.nest import ChunkLoop, Compound, Contraction, Nest, StepLoop, TiledContraction
 
 
 def show_nests(nests: Sequence[Nest]) -> str:
@@ -38,7 +38,7 @@ def _header(printer: Printer, nest: Nest) -> str:
     if isinstance(nest, StepLoop):
         return f"{'backward' if nest.backward else 'forward'} steps {printer.name(nest.time)}"
     if isinstance(nest, Compound):
-        return "chunks of time"
+        return "chunks of time" if isinstance(nest, ChunkLoop) else f"{type(nest).__name__.lower()} tiles"
     axes = ", ".join(f"{printer.name(axis)}: {printer.show(axis.size)}" for axis in nest.axes)
     tile = f", in register tiles of {nest.height} × {nest.panel}" if isinstance(nest, TiledContraction) else ""
     return f"{'contraction' if isinstance(nest, Contraction) else 'nest'} {axes}{tile}".rstrip()
