@@ -79,6 +79,12 @@ def test_padding_does_not_hide_that_an_image_was_narrow():
     assert units(kernels) == ["bytes"]
 
 
+def test_threads_do_not_divide_a_sum_for_the_sake_of_its_packing():
+    x, w = np.zeros((8, 64, 56, 56), np.int8), np.zeros((128, 64, 3, 3), np.int8)
+    kernels, _ = plan(lambda x, w: topi.nn.conv2d(x, w, 2, 1), x, w, threads=2, **INTEL)
+    assert units(kernels) == ["bytes"] and "partial results" not in rules_of(kernels)
+
+
 @pytest.mark.parametrize("dtype", ["int16", "float16", BFLOAT16])
 def test_a_few_rows_make_no_copy_of_the_weights(dtype):
     x, w = np.zeros((4, 512), dtype), np.zeros((512, 1024), dtype)

@@ -48,7 +48,8 @@ def tile_contractions(nests: Sequence[Nest], segment: Segment) -> list[Nest]:
         form = plain and dots.in_words(plain, machine, packer.times, stored)
         best = form and min(_choices(form.nest, machine, packer.times), key=lambda choice: choice.cycles, default=None)
         if form and best and best.cycles < vectors.cycles(nest, machine):
-            packer.nests.extend([*form.before, *_tiled(form.nest, best, packer, machine), *form.after])
+            before, product, after = dots.corrected(form, best.column)
+            packer.nests.extend([*before, *_tiled(product, best, packer, machine), *after])
         else:
             packer.nests.append(nest)
     return packer.nests

@@ -12,7 +12,8 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from adjoin.ir import build, contraction, estimate, graph, index, intervals, logic
 from adjoin.ir.dtypes import BFLOAT16, BY_NAME, FLOAT32, INT32, DType
@@ -24,16 +25,21 @@ from adjoin.loops import words
 from adjoin.loops.tree import SUM_BLOCK, Block, Buffer, guarded
 from adjoin.machine import Cpu, DotUnit
 from adjoin.schedule.nests.factors import windowed
+from adjoin.schedule.nests.layout import arrange, unpack_into
 from adjoin.schedule.nests.nest import Nest, reading
 
 
-@dataclass(frozen=True)
-class Form:
-    """A contraction, and the nests that its result needs besides."""
+class Shift(NamedTuple):
+    """What was added to one factor; and the other factor, as it was, with the axes of its terms."""
 
+    by: int
+    other: Expr
+    terms: tuple[Var, ...]
+
+
+class Form(NamedTuple):
     nest: Nest
-    before: Sequence[Nest] = ()
-    after: Sequence[Nest] = ()
+    shift: Shift | None = None
 
 
 def in_words(nest: Nest, machine: Cpu, times: Container[Var], stored: Mapping[Source, Expr]) -> Form:
@@ -42,11 +48,11 @@ def in_words(nest: Nest, machine: Cpu, times: Container[Var], stored: Mapping[So
     # A correction is a sum of its own, which would not repay itself in a step.
     may_shift = not nest.times and block.guard is TRUE and block.exists is TRUE
     for unit in machine.dot_units:
-        axis = _interleaved_axis(nest, unit.terms, times)
-        for factors, shifts in _fits(block, unit, stored) if axis else ():
-            if axis and (may_shift or not any(shifts)):
-                dots = _dots(nest, unit, axis, factors, shifts)
-                return _corrected(dots, nest, factors, shifts) if any(shifts) else Form(dots)
+        for factors, shifts in _fits(block, unit, stored):
+            if (may_shift or not any(shifts)) and (axis := _interleaved_axis(nest, unit.terms, times)):
+                terms = tuple(term for term in nest.axes if term in block.over)
+                shift = Shift(sum(shifts), factors[1 if shifts[0] else 0], terms) if any(shifts) else None
+                return Form(_dots(nest, unit, axis, factors, shifts), shift)
     return Form(nest)
 
 
@@ -144,19 +150,18 @@ def _dots(nest: Nest, unit: DotUnit, axis: Var, factors: Sequence[Expr], shifts:
     return replace(nest, axes=axes, blocks=(replace(block, values=(term,), over=(block.over - {axis}).union(kept)),))
 
 
-def _corrected(dots: Nest, nest: Nest, factors: Sequence[Expr], shifts: Sequence[int]) -> Form:
-    """sum(a * b) = sum((a + shift) * b) - shift * sum(b)"""
-    [block], [target] = nest.blocks, nest.blocks[0].targets
-    total, shift, other = block.values[0].dtype, sum(shifts), factors[1 if shifts[0] else 0]
-    axes = reading(target(*block.indices), tuple(axis for axis in nest.axes if axis not in block.over)).layout
+def corrected(form: Form, column: Var) -> tuple[list[Nest], Nest, list[Nest]]:
+    """The nests before it, the contraction, and those after: sum(a * b) = sum((a + shift) * b) - shift * sum(b)."""
+    if form.shift is None:
+        return [], form.nest, []
+    [block], [target], (by, other, terms) = form.nest.blocks, form.nest.blocks[0].targets, form.shift
+    total, axes = block.values[0].dtype, tuple(axis for axis in form.nest.axes if axis not in block.over)
+    # The correction also moves the columns to their places.
+    axes = arrange(reading(target(*block.indices), axes).layout, [column])
     own = tuple(axis for axis in axes if axis in other.free)
     shifted = Buffer(f"{target.name}.shifted", graph.extents(axes), total)
     sums = Buffer(f"{target.name}.correction", graph.extents(own), total)
-    summing = Block((sums,), own, (build.cast(other, total),), reducer=block.reducer, over=block.over)
-    value = build.op("sub", shifted(*axes), build.op("mul", sums(*own), build.const(shift, total)))
-    result = Block((target,), block.indices, (build.cast(value, target.dtype),), stages=block.stages[-1:])
-    return Form(
-        replace(dots, blocks=(replace(dots.blocks[0], targets=(shifted,), indices=axes),)),
-        [Nest(tuple(a for a in nest.axes if a in own or a in block.over), (summing,))],
-        [Nest(axes, (result,))],
-    )
+    summing = Block((sums,), own, (build.cast(other, total),), reducer=block.reducer, over=frozenset(terms))
+    value = build.op("sub", shifted(*axes), build.op("mul", sums(*own), build.const(by, total)))
+    nest = replace(form.nest, blocks=(replace(block, targets=(shifted,), indices=axes),))
+    return [Nest((*own, *terms), (summing,))], nest, [unpack_into(target(*block.indices), value, axes)]

@@ -72,7 +72,12 @@ def pack_scalars(packer: Packer, nest: Nest, factor: Expr) -> Expr:
 def _stored(packer: Packer, nest: Nest, factor: Expr, innermost: Container[Var] = ()) -> Expr:
     value, positions = windowed(nest, factor)
     axes = layout.arrange(reading(value, tuple(positions)).layout, innermost)
-    return packer.pack(factor, value, axes, nest, [positions[axis] for axis in axes])
+    # Words take terms of their own, or threads might divide the sum to keep its packing in their tiles.
+    own = {
+        a: Var(a.name, a.size) for a in axes if a in nest.blocks[0].over - packer.times and words.terms_in(factor) > 1
+    }
+    at = [positions[axis] for axis in axes]
+    return packer.pack(factor, substitute(value, own), [own.get(axis, axis) for axis in axes], nest, at)
 
 
 def pack_panels(packer: Packer, nest: Nest, factor: Expr, column: Var, width: int, terms: Sequence[Var]) -> Expr:
