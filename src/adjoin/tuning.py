@@ -114,6 +114,7 @@ class Tuning:
     tile_cycles: int = 20  # to enter and leave the loop of one register tile
     other_row_gain: float = 1.1  # the last row axis suits the caches best, so another must save this much
     block_rows: int = 192  # that share one sweep over a block of the other operand
+    waiting_products: int = 2  # registers beside a tile of integers. With one, LLVM spills a sum
     most_tile_rows: int = 8  # each takes an address register
     most_tile_width: int = 8  # registers. A wider tile has too few rows to reuse them
     most_unrolled_tile_terms: int = 3  # one side of a window, whose scalars the unrolled terms share

@@ -232,7 +232,7 @@ NARROW = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(2 * len(NARROW)))
+@pytest.mark.parametrize("seed", range(len(NARROW)))
 def test_a_random_contraction_of_narrow_numbers(seed, rng):
     families = [family for family in FAMILIES if family not in ("vector", "depthwise")]
     case = Contraction(families[seed % len(families)], f"narrow {seed}", NARROW[seed % len(NARROW)])

@@ -42,17 +42,18 @@ def best_height(nest: Nest, axis: Var | None, rows: int, width: int, terms: int,
 
     # Beside the sums are one row of vectors and one scalar; or a scalar for each row, which unrolled terms may share.
     is_unrolled = any(axis.size.interval[1] <= TUNING.most_unrolled_tile_terms for axis in nest.blocks[0].over)
-    free = machine.registers - width - _needs_spare(nest, machine)
+    free = machine.registers - width - _spare(nest, machine)
     tallest = max(min(free // (width + 1) if is_unrolled else (free - 1) // width, _most_rows(nest, axis)), 1)
     best = min(range(1, tallest + 1), key=cycles)
     return best, cycles(best)
 
 
-def _needs_spare(nest: Nest, machine: Cpu) -> bool:
-    """Whether a product of integers takes a register of its own, until another instruction adds it."""
+def _spare(nest: Nest, machine: Cpu) -> int:
+    """The registers in which products of integers wait for another instruction to add them."""
     term = contraction.product(nest.blocks[0].values[0])
-    adding = [contraction.DOT + unit.name for unit in machine.dot_units if unit.adds]
-    return term.dtype.is_integer and isinstance(term, Op) and term.name not in adding
+    if isinstance(term, Op) and contraction.is_dot(term):
+        return sum(not unit.adds for unit in machine.dot_units if contraction.DOT + unit.name == term.name)
+    return TUNING.waiting_products if term.dtype.is_integer else 0
 
 
 def _most_rows(nest: Nest, axis: Var | None) -> int:
