@@ -150,6 +150,14 @@ def test_integer_products_in_the_steps_of_a_scan(rng):
     assert_array_equal(adjoin.jit(last)(xs, u, w), want, strict=True)
 
 
+def test_a_sum_over_the_steps_of_a_scan_may_have_a_transposed_result(rng):
+    def total(u, xs):
+        return adjoin.scan(lambda h, x: (x @ u + h, None), topi.zeros_like(xs[0]), xs)[0].astype("float32").sum()
+
+    u, xs = integers(rng, (32, 32), BFLOAT16), integers(rng, (6, 20, 32), BFLOAT16, most=2)
+    assert_array_equal(wide(adjoin.jit(adjoin.grad(total))(u, xs)), wide(xs).sum((0, 1))[:, None] * np.ones(32))
+
+
 @pytest.mark.parametrize("vector_bytes", [16, 32, 64])
 def test_an_odd_number_of_bfloat16_terms_spreads_no_nan_or_infinity(vector_bytes, rng):
     a, b = integers(rng, (37, 51), BFLOAT16), integers(rng, (51, 45), BFLOAT16)

@@ -100,7 +100,8 @@ def transpose_result(nest: Nest, block: Block, column: Var) -> tuple[Block, list
     order = layout.arrange(range(len(indices)), [at for at, position in enumerate(indices) if column in position.free])
     copy = layout.transpose(target, order, dtype=block.values[0].dtype)
     axes = tuple(a if isinstance(a, Var) else Var("i", extent) for a, extent in zip(indices, target.shape, strict=True))
-    unpacking = layout.unpack_into(target(*axes), copy(*layout.permute(axes, order)), axes, nest.times)
+    times = tuple(time for time in nest.times if time not in block.over)
+    unpacking = layout.unpack_into(target(*axes), copy(*layout.permute(axes, order)), axes, times)
     return replace(block, targets=(copy,), indices=layout.permute(indices, order)), [
         layout.only_where(block.exists, unpacking)
     ]
