@@ -22,6 +22,8 @@ class Tuning:
     # Inlining
     hoisted_reuse: int = 64  # a part that this many elements share is hoisted or packed, so it costs one read
     cheaper_than_a_history: int = 64  # the cost below which a scan's gradient recomputes a value, and stores none
+    cheaper_than_memory: int = 32  # the cost below which a later kernel recomputes a value that no cache would hold
+    spilled_passes: int = 3  # through memory that such a temporary takes: its lines are read, written and read again
     most_inlined_cost: int = 2000  # LLVM's time grows with the square of a loop body's length
     window_reuse: int = 4  # a padded tensor is stored if windows read each element this often
 
@@ -62,6 +64,7 @@ class Tuning:
     epilogue_columns: int = 256  # of a contraction, whose results are still cached when its epilogue runs
     scan_rows: int = 64  # that go through a scan's contractions together, and reuse each block of the weights
     strands: int = 8  # rows that a scan along the contiguous axis interleaves, to hide the latency of a step
+    widest_strip: int = 1024  # elements of each row: a page, at whose end the processor's prefetcher stops anyway
     least_granule: int = 64  # elements, so that two tasks seldom write one cache line
     accumulator_share: int = 16  # the first cache holds one accumulator in this many bytes, beside the terms
     longest_chunk: int = 256  # steps. By then the cost of starting a chunk is spread thin
@@ -130,6 +133,7 @@ class Tuning:
     fewest_transposed_rows: int = 32  # fewer would not fill the lanes
     ragged_cycles: float = 0.09  # more for each byte of short rows: they are ragged, and their shuffles queue
     prefetch_bytes: int = 2048  # ahead, which is about what memory's latency lets through
+    prefetched_share: int = 8  # the next tile of an array may take one part in this many of the second cache
     least_prefetch_cost: int = 8  # a lighter sweep only waits for memory, and has nothing to overlap with that
 
     # A GPU
@@ -144,6 +148,8 @@ class Tuning:
     thread_registers: int = 64  # the most elements of a hand schedule's tile that a thread keeps in registers
 
     # Lowering
+    sifted_rows: int = 256  # of a scatter that a worker lists at once. It mispredicts the end of each list
+    rows_ahead: int = 12  # in that list, which are asked for. Rows of a few lines then cover memory's latency
     short_run: int = 4  # vectors. Lanes that would meet more often get an accumulator each
     most_accumulator_lanes: int = 2048  # in all the accumulators of one sum, which should stay in the first cache
     partition_budget: int = 1200  # the cost of all the copies of one loop's body, which bounds LLVM's time

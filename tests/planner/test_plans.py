@@ -1,6 +1,7 @@
 """The structure of automatic plans, for one fixed model of a machine."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -372,3 +373,20 @@ def test_explain_says_what_the_record_holds():
     assert sweep == f"  vector over column.inner ({kernel.vectors('y')['column']} lanes): stores y"
     assert (fused, last) == ("    fused: exp", f"scratch: {scratch:,} bytes")
     assert set(notes.removeprefix("  rules: ").split(", ")) == kernel.rules
+
+
+def test_a_cheap_value_that_a_later_kernel_needs_is_computed_again_not_stored(rng):
+    def centred(x, y):
+        mixed = (x * y + x) * (x - y) + y * y * x - 3 * y
+        return mixed - topi.sum(mixed, 0)
+
+    assert plan(centred, (50_000, 40), (50_000, 40))[1] < 100_000
+    x, y = rng.integers(-3, 4, (2, 501, 41)).astype(np.float32)
+    mixed = (x * y + x) * (x - y) + y * y * x - 3 * y
+    with host.use_machine(replace(host.current_machine(), l2_bytes=1024)):
+        np.testing.assert_array_equal(adjoin.jit(centred)(x, y), mixed - mixed.sum(0))
+
+
+def test_a_strip_across_many_rows_is_wide_enough_for_memory():
+    [kernel], _ = plan(lambda x: topi.softmax(x, 1), (8, 19, 16_641))
+    assert max(size.value for size in kernel.part.tiles.values()) >= 768

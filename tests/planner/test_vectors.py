@@ -74,6 +74,37 @@ def test_streamed_rows_are_written_to_their_ends(length, dtype, symbolic, rng):
         np.testing.assert_array_equal(adjoin.jit(lambda x, row: x + row, dynamic=symbolic or None)(x, row), x + row)
 
 
+@pytest.mark.parametrize(("dtype", "processor"), [("float16", "host"), ("float32", "host"), ("float64", "avx2")])
+def test_rows_that_start_anywhere_in_a_line_are_streamed_whole(dtype, processor, symbolic, rng):
+    if not can_run("avx2"):
+        pytest.skip("only AVX2 and later can rotate a vector")
+
+    def results(np, x, row):
+        y = x + row
+        return y, np.concatenate([y, x * row], 1), np.stack([x - row, x], -1), x - np.max(x, 0)[None]
+
+    machine = replace(host.current_machine(), streaming_bytes=1, task_work=1, threads=3, l2_bytes=2048)
+    with host.use_machine(machine if processor == "host" else as_processor(processor, machine)):
+        function = adjoin.jit(lambda x, row: results(adjoin.numpy, x, row), dynamic=symbolic or None)
+        for length in range(2, 100) if symbolic else [45, 333]:
+            x, row = (rng.integers(0, 10, shape).astype(dtype) for shape in [(19, length), length])
+            for got, want in zip(function(x, row), results(np, x, row), strict=True):
+                assert_array_equal(got, want)
+        assert x.itemsize < 4 or "perm" in function.source(x, row)
+
+
+@pytest.mark.parametrize("ids", ["random", "one", "sorted"])
+def test_a_worker_adds_the_rows_that_it_owns_in_their_order(ids, rng):
+    x, choices = rng.standard_normal((777, 37), np.float32), rng.integers(0, 2111, 777)
+    at = {"random": choices, "one": choices * 0 + 2110, "sorted": np.sort(choices)}[ids]
+    want = np.zeros((2111, 37), np.float32)
+    np.add.at(want, at, x)
+    with host.use_machine(replace(host.current_machine(), task_work=1, threads=3)):
+        function = adjoin.jit(lambda y, x, at: y.at[at].add(x))
+        assert_array_equal(function(np.zeros_like(want), x, at), want)
+        assert "owned ranges" in function.explain(want, x, at) and "llvm.prefetch" in function.source(want, x, at)
+
+
 def test_a_zero_adjoint_stays_zero_in_a_fused_sum(rng):
     x, head = rng.integers(1, 9, (2, 70, 40)).astype(np.float32)
     want = np.delete(x * head, [3, 5], axis=0).sum(0)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 
 from adjoin.codegen.builder import Value, constant
@@ -16,11 +16,9 @@ from adjoin.loops.tree import Block, Buffer
 
 
 class Blocks:
-    def __init__(self, expressions: Expressions, streamed: Mapping[Buffer, Expr]) -> None:
-        """`streamed` has, for a buffer whose stores may bypass the caches, the condition that they do."""
+    def __init__(self, expressions: Expressions) -> None:
         self.exprs, self.memory, self.ops = expressions, expressions.memory, expressions.ops
-        self.builder, self._streamed = self.ops.builder, streamed
-        self.has_streamed = False
+        self.builder = self.ops.builder
 
     def emit(self, block: Block) -> None:
         if block.is_prefetch:
@@ -55,12 +53,14 @@ class Blocks:
             return
         with nullcontext() if first.guard is TRUE else self.builder.when(self.exprs.value(first.guard)):
             value, wide = self.memory.interleaved(self.exprs.values(block.values[0] for block in run), lanes)
-            self._store(at._replace(stride=1), value, wide, None)
+            self._store(first, at._replace(stride=1), value, wide, None)
 
     def _prefetch(self, block: Block) -> None:
         for read in block.values:
             assert isinstance(read, Load) and isinstance(read.source, Buffer)
-            self.memory.prefetch(self.exprs.address(read.source, read.indices), self.exprs.lanes)
+            # A row that data picks is only a few rows ahead.
+            is_soon = any(position.reads for position in read.indices)
+            self.memory.prefetch(self.exprs.address(read.source, read.indices), self.exprs.lanes, is_soon)
 
     def _side_by_side(self, block: Block, places: Sequence[Address], guard: Value | None) -> None:
         lanes, factors = self.exprs.lanes, contraction.factors(block.values[0], block.reducer)
@@ -72,14 +72,10 @@ class Blocks:
         else:
             values = self._combined(block.reducer, held, self.exprs.values(block.values))
         for at, value in zip(places, values, strict=True):
-            self._store(at, value, lanes, guard)
+            self._store(block, at, value, lanes, guard)
 
-    def _store(self, at: Address, value: Value, lanes: Lanes, guard: Value | None) -> None:
-        if at.buffer in self._streamed and not guard and self.memory.can_stream(at, lanes):
-            self.memory.stream(at, value, lanes, self.exprs.value(self._streamed[at.buffer]))
-            self.has_streamed = True
-        else:
-            self.memory.store(at, value, lanes, guard)
+    def _store(self, block: Block, at: Address, value: Value, lanes: Lanes, guard: Value | None) -> None:
+        self.memory.store(at, value, lanes, guard)
 
     def _combined(self, reducer: Reducer | None, state: Sequence[Value], item: Sequence[Value]) -> list[Value]:
         if reducer is None:

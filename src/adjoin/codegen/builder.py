@@ -108,9 +108,9 @@ class Builder:
         self._scopes[-1].lines.append(f"  {text}")
         self.forget(target)
 
-    def result(self, text: str, dtype: DType) -> Value:
+    def result(self, text: str, dtype: DType | None, lanes: int = 0) -> Value:
         """An instruction that stays where it is, and gives a value."""
-        return self._place(next(self._numbers), text, dtype, 0, len(self._scopes) - 1)
+        return self._place(next(self._numbers), text, dtype, lanes, len(self._scopes) - 1)
 
     def forget_all(self) -> None:
         for target in self._versions:
@@ -120,9 +120,10 @@ class Builder:
         """What was loaded from `target` may have changed."""
         self._versions[target] = next(self._numbers)
 
-    def alloca(self, type_text: str) -> Value:
+    def alloca(self, type_text: str, is_cleared: bool = False) -> Value:
         value = Value(f"%v{next(self._numbers)}", None)
         self._allocas.append(f"  {value.name} = alloca {type_text}, align 64")
+        self._allocas += [f"  store {type_text} zeroinitializer, {value}"] * is_cleared
         return value
 
     def known(self, depth: int) -> dict[Hashable, Value]:

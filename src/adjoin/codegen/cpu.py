@@ -13,16 +13,15 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from adjoin.codegen import outline
-from adjoin.codegen.blocks import Blocks
 from adjoin.codegen.builder import Value, constant, type_of
 from adjoin.codegen.function import Function, Module, perfectly_nested
-from adjoin.ir import index, logic
+from adjoin.codegen.streams import Streamed, StreamingBlocks, streamed_results
 from adjoin.ir.dtypes import INT64
-from adjoin.ir.expr import FALSE, Expr, Var
+from adjoin.ir.expr import Var
 from adjoin.loops import tree
 from adjoin.loops.tree import STATUS, Buffer, Kind, Loop, LoopProgram, Node
 from adjoin.lowering.storage import WORKER
-from adjoin.machine import LINE_BYTES, Cpu
+from adjoin.machine import Cpu
 from adjoin.once import cached_property
 
 # Code with a while loop needs these three of the runtime.
@@ -42,7 +41,7 @@ def llvm_ir(lowered: LoopProgram, sizes: Sequence[Var], array_count: int, machin
         module.functions.append(_WATCHING)
         entry.builder.effect("call void @adjoin_watch()")
     entry.emit(lowered.nodes)
-    entry.fence()
+    entry.blocks.fence()
     if has_exits:
         entry.builder.effect("call void @adjoin_unwatch()")
     header = "i32 @adjoin_run(ptr %arrays, ptr %sizes, ptr %parallel_for)"
@@ -54,13 +53,8 @@ class _Module(Module):
     machine: Cpu
 
     @cached_property
-    def streamed(self) -> dict[Buffer, Expr]:
-        """The results that are written once and not read, each with the condition that it is too large to cache."""
-        blocks = [block for block, _ in tree.blocks(self.lowered.nodes)]
-        read = {a.buffer for block in blocks for a in block.accesses if block.reducer or not a.is_write}
-        results = {target for block in blocks for target in block.targets if target.slot is not None} - read
-        large = {buffer: _is_worth_streaming(buffer, self.machine) for buffer in results}
-        return {buffer: when for buffer, when in large.items() if when is not FALSE and self.machine.is_x86}
+    def streamed(self) -> dict[Buffer, Streamed]:
+        return streamed_results(self.lowered.nodes, self.machine)
 
     @cached_property
     def uses(self) -> Counter[Buffer]:
@@ -68,10 +62,12 @@ class _Module(Module):
 
 
 class _Function(Function):
+    blocks: StreamingBlocks
+
     def __init__(self, module: _Module, is_task: bool = False) -> None:
         super().__init__(module)
         self.cpu, self.is_task = module, is_task
-        self.blocks = Blocks(self.exprs, module.streamed)
+        self.blocks = StreamingBlocks(self.exprs, module.streamed, self.located)
         self.passed: dict[Buffer, Value] = {}  # those on the stack of the function that calls this one
 
     @cached_property
@@ -91,11 +87,6 @@ class _Function(Function):
 
     def _given(self, size: Var) -> Value:
         return self._word("%sizes", self.module.sizes.index(size), False)
-
-    def fence(self) -> None:
-        """Streamed stores are not ordered with others, so they must land before anyone is told that they have."""
-        if self.blocks.has_streamed:
-            self.builder.effect("call void @llvm.x86.sse.sfence()")
 
     def emit(self, nodes: Iterable[Node]) -> None:
         nodes = list(nodes)
@@ -122,11 +113,11 @@ class _Function(Function):
             if buffer.slot is None and buffer not in scratch:
                 part.passed[buffer] = passed(self.located(buffer))
         Function.emit(part, nodes)
-        part.fence()
+        part.blocks.fence()
         name = f"@part{len(self.module.functions)}"
         header = f"internal void {name}({', '.join(map(str, parameters))})"
         self.module.functions.append(part.builder.text(header, "ret void"))
-        self.fence()
+        self.blocks.fence()
         self.builder.effect(f"call void {name}({', '.join(map(str, words))})")
         self._forget_targets(nodes)
 
@@ -154,7 +145,7 @@ class _Function(Function):
             task.builder.text(f"internal void {name}(ptr %closure, i64 %task, i64 %worker)", "ret void")
         )
         total = functools.reduce(functools.partial(self.ops.apply, "mul"), counts)
-        self.fence()
+        self.blocks.fence()
         self.builder.effect(
             f"call void %parallel_for(ptr {name}, {closure}, {total}, {self.exprs.value(outer.workers)})"
         )
@@ -171,11 +162,4 @@ class _Function(Function):
             variables[var] = self._word("%closure", position, False)
         self.bind_digits(loops, [self._word("%closure", 2 + at, False) for at in range(len(loops))], number)
         self.emit(loops[-1].body)
-        self.fence()
-
-
-def _is_worth_streaming(buffer: Buffer, machine: Cpu) -> Expr:
-    is_large = index.le(machine.streaming_bytes, index.mul(*buffer.shape, buffer.dtype.bytes))
-    # Short ragged rows would mix streamed and plain stores in most lines, which is slower than either.
-    row = index.mul(*buffer.shape[-1:], buffer.dtype.bytes)
-    return logic.both(is_large, logic.either(index.le(4 * LINE_BYTES, row), index.le(index.mod(row, LINE_BYTES), 0)))
+        self.blocks.fence()

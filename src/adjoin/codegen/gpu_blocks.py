@@ -27,7 +27,7 @@ _ATOMICS = {
 
 class GpuBlocks(Blocks):
     def __init__(self, expressions: Expressions, thread: Value) -> None:
-        super().__init__(expressions, {})
+        super().__init__(expressions)
         self._thread = thread
 
     def emit(self, block: Block) -> None:

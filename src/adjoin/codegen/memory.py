@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,7 +16,6 @@ from adjoin.machine import LINE_BYTES
 
 NOWHERE = Value("@nowhere", None)  # zeros, read in place of an element that must not be
 NOWHERE_BYTES = 8 * 256 * LONGEST_SHUFFLED_STRIDE
-STREAM_ALIGN = 32
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,6 @@ class Memory:
 
     def __init__(self, instructions: Instructions) -> None:
         self.ops, self.builder, self.machine = instructions, instructions.builder, instructions.machine
-        self._streamed: set[Buffer] = set()
 
     def advanced(self, pointer: Value, dtype: DType, offset: Value) -> Value:
         if offset.name == "0":
@@ -171,7 +168,7 @@ class Memory:
         elif mask and lanes.count and not guard and not self.machine.has_cheap_masks:
             value, mask = builder.shuffle(value, range(lanes.count)), None
         if mask:
-            builder.effect(_masked_store(value, pointer, mask), at.buffer)
+            builder.effect(masked_store(value, pointer, mask), at.buffer)
         else:
             builder.effect(f"store {value}, {pointer}, align {self._alignment(at)}", at.buffer)
 
@@ -187,42 +184,16 @@ class Memory:
         stop = lanes.stop and self.ops.apply("mul", lanes.stop, constant(count))
         return value, Lanes(count * width, lanes.count and count * lanes.count, mask, stop)
 
-    def prefetch(self, at: Address, lanes: Lanes) -> None:
-        """The lines of one vector, into the second cache. Any address will do, since a prefetch never faults."""
+    def prefetch(self, at: Address, lanes: Lanes, is_soon: bool) -> None:
+        """The lines of one vector, into the first cache or the second. Any address will do: a prefetch never faults."""
         for offset in range(0, max(lanes.count or lanes.width, 1) * at.buffer.dtype.bytes, LINE_BYTES):
             pointer = self.advanced(at.pointer, UINT8, constant(offset))
-            self.builder.effect(f"call void @llvm.prefetch({pointer}, i32 0, i32 2, i32 1)")
+            self.builder.effect(f"call void @llvm.prefetch({pointer}, i32 0, i32 {3 if is_soon else 2}, i32 1)")
 
     def _alignment(self, at: Address) -> int:
         return at.buffer.dtype.bytes
 
-    def can_stream(self, at: Address, lanes: Lanes) -> bool:
-        """Whole lines can. So can the tail after them, since a line that takes both kinds of store is very slow."""
-        size = (lanes.count or lanes.width) * at.buffer.dtype.bytes
-        least = STREAM_ALIGN if at.buffer in self._streamed else LINE_BYTES
-        return at.stride == 1 and at.buffer.dtype is not BOOL and size >= least and size % STREAM_ALIGN == 0
 
-    def stream(self, at: Address, value: Value, lanes: Lanes, is_large: Value) -> None:
-        """Store a vector past the caches, which saves reading the lines that it overwrites."""
-        builder, ops, dtype = self.builder, self.ops, at.buffer.dtype
-        count, step = lanes.count or lanes.width, STREAM_ALIGN // dtype.bytes
-        self._streamed.add(at.buffer)
-        value = builder.broadcast(value, lanes.width)
-        value = value if count == lanes.width else builder.shuffle(value, range(count))
-        number = builder.pure(f"ptrtoint {at.pointer} to i64", INT64, 0, at.pointer)
-        plain = f"store {value}, {at.pointer}, align {dtype.bytes}"
-        if lanes.stop and lanes.mask:
-            number = ops.apply("bitor", number, ops.apply("mul", lanes.stop, constant(dtype.bytes)))
-            plain = _masked_store(value, at.pointer, lanes.mask)
-        is_aligned = ops.apply("eq", ops.apply("bitand", number, constant(STREAM_ALIGN - 1)), constant(0))
-        with builder.when(ops.apply("and", is_aligned, is_large), otherwise=plain):
-            for first in range(0, count, step):
-                with builder.when(ops.apply("lt", constant(first), lanes.stop)) if lanes.stop else nullcontext():
-                    piece = builder.shuffle(value, range(first, first + step))
-                    pointer = self.advanced(at.pointer, dtype, constant(first))
-                    builder.effect(f"store {piece}, {pointer}, align {STREAM_ALIGN}, !nontemporal !0", at.buffer)
-
-
-def _masked_store(value: Value, pointer: Value, mask: Value) -> str:
+def masked_store(value: Value, pointer: Value, mask: Value) -> str:
     assert value.dtype is not None
     return f"call void @llvm.masked.store({value}, ptr align {value.dtype.bytes} {pointer.name}, {mask})"

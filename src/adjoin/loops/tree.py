@@ -12,7 +12,7 @@ from adjoin.ir.dtypes import BOOL, FLOAT32, FLOAT64
 from adjoin.ir.expr import TRUE, Expr, Load, Op, Source, Var, loads
 from adjoin.ir.graph import Role
 from adjoin.ir.reducers import Reducer
-from adjoin.ir.rewrite import replace_loads, substitute_all
+from adjoin.ir.rewrite import replace_loads, substitute, substitute_all
 from adjoin.loops.notes import Note
 from adjoin.once import cached_property, interned
 
@@ -271,6 +271,22 @@ def blocks(nodes: Iterable[Node], path: Path = ()) -> Iterator[tuple[Block, Path
             yield node, path
         else:
             yield from blocks(node.body, (*path, node) if isinstance(node, Loop) else path)
+
+
+def substituted(nodes: Iterable[Node], values: Mapping[Var, Expr]) -> tuple[Node, ...]:
+    return tuple(
+        node.substituted(values)
+        if isinstance(node, Block)
+        else If(substitute(node.condition, values), substituted(node.body, values))
+        if isinstance(node, If)
+        else replace(
+            node,
+            body=substituted(node.body, values),
+            starts=substitute_all(node.starts, values),
+            limits=substitute_all(node.limits, values),
+        )
+        for node in nodes
+    )
 
 
 def map_blocks(change: Callable[[Block], Block], nodes: Iterable[Node]) -> tuple[Node, ...]:

@@ -8,13 +8,14 @@ from adjoin.debugging import Level
 from adjoin.loops.show import show_loops
 from adjoin.loops.tree import LoopProgram
 from adjoin.loops.verify import verify_loops
-from adjoin.lowering import accumulate, barriers, carries, guards, limits, partition, storage
+from adjoin.lowering import accumulate, barriers, carries, guards, limits, partition, sift, storage
 
 LOOPS = Level[LoopProgram]("loops", show_loops, verify_loops)
 
 # Each takes the program and the machine. Temporaries shrink before any loop is copied, while each has one writer.
 CPU: Sequence[Callable[..., LoopProgram]] = (
     limits.limit_loops,  # before a reduction's guard is dealt out to its accumulators
+    sift.sift_own_rows,
     accumulate.add_accumulators,
     carries.keep_carries_in_registers,
     storage.shrink_temporaries_and_pad_rows,

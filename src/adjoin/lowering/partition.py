@@ -10,14 +10,14 @@ concatenation computes only itself.
 from __future__ import annotations
 
 import functools
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
 from itertools import starmap
 
 from adjoin.bounds.boxes import limit_of_gap, limit_on
 from adjoin.ir import estimate, index, logic
 from adjoin.ir.expr import FALSE, TRUE, Expr, Op, Var, postorder
-from adjoin.ir.rewrite import rewrite, substitute, substitute_all
+from adjoin.ir.rewrite import rewrite
 from adjoin.loops import tree
 from adjoin.loops.tree import Block, If, Kind, Loop, LoopProgram, Node, Path
 from adjoin.tuning import TUNING
@@ -53,7 +53,9 @@ def _pieces(loop: Loop, copies: int) -> Iterator[Node]:
         yield replace(loop, body=_partitioned(loop.body, -(-copies // int(loop.most))))
     elif start is not None and stop is not None and (stop - start <= most or loop.kind is Kind.UNROLLED):
         for value in range(start, stop):
-            yield from _partitioned(_substituted(loop.body, {loop.var: index.of(value)}), -(-copies // (stop - start)))
+            yield from _partitioned(
+                tree.substituted(loop.body, {loop.var: index.of(value)}), -(-copies // (stop - start))
+            )
     elif loop.kind is Kind.VECTOR:
         yield from [loop] * any(block.guard is not FALSE for block, _ in tree.blocks(loop.body))
     elif loop.kind in (Kind.SERIAL, Kind.UNROLLED) and (cut := _cut(loop, copies)):
@@ -84,22 +86,6 @@ def _tidied(loop: Loop) -> Loop:
     return replace(loop, limits=limits, starts=starts)
 
 
-def _substituted(nodes: Iterable[Node], values: Mapping[Var, Expr]) -> tuple[Node, ...]:
-    return tuple(
-        node.substituted(values)
-        if isinstance(node, Block)
-        else If(substitute(node.condition, values), _substituted(node.body, values))
-        if isinstance(node, If)
-        else replace(
-            node,
-            body=_substituted(node.body, values),
-            starts=substitute_all(node.starts, values),
-            limits=substitute_all(node.limits, values),
-        )
-        for node in nodes
-    )
-
-
 def _part(loop: Loop, start: Expr | None, stop: Expr | None, body: tuple[Node, ...]) -> Loop:
     starts, limits = (*loop.starts, *filter(None, [start])), (*loop.limits, *filter(None, [stop]))
     part = replace(loop, starts=starts, limits=limits, body=body, never_empty=False)
@@ -108,7 +94,7 @@ def _part(loop: Loop, start: Expr | None, stop: Expr | None, body: tuple[Node, .
         return part
     # A variable with the narrower range lets every other condition that is now settled fold away.
     var = Var(loop.var.name, index.of(max(end - first, 0)))
-    moved = _substituted(body, {loop.var: index.add(var, first)}) if end > first else ()
+    moved = tree.substituted(body, {loop.var: index.add(var, first)}) if end > first else ()
     return replace(part, var=var, starts=(), limits=(), body=moved, never_empty=end > first)
 
 

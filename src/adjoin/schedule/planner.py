@@ -10,7 +10,7 @@ from adjoin.ir import estimate, index
 from adjoin.ir.cycles import Cycle
 from adjoin.ir.graph import FOREVER
 from adjoin.schedule import segments
-from adjoin.schedule.cpu import batch_lanes, contractions, hoist, short_rows, tasks
+from adjoin.schedule.cpu import batch_lanes, contractions, hoist, short_rows, spills, tasks
 from adjoin.schedule.gpu import contractions as gpu_contractions
 from adjoin.schedule.gpu import fuse as gpu_fuse
 from adjoin.schedule.gpu import tasks as gpu_tasks
@@ -66,7 +66,7 @@ CPU = Pipeline(
         fuse.fuse_loops,
     ),
     fuse_tiles=fuse.fuse_tiles,
-    groups=(short_rows.transpose_short_rows, overlap.overlap_tiles),
+    groups=(spills.recompute_spills, short_rows.transpose_short_rows, overlap.overlap_tiles),
     plan_kernels=tasks.plan_kernels,
     hand_shape=shapes.Shape,
 )

@@ -42,13 +42,18 @@ def plan_prefetches(
         nest: v.axis for nest, v in vectors.items() if v and not v.along and nest.cost >= TUNING.least_prefetch_cost
     }
     fetches = _fetches(group, machine)
-    waiting = {nest for nest, access in fetches if len(nest.strides[access]) == len(nest.axes)}
+    # A large tile would push out of the cache the one that is in use.
+    most = machine.l2_bytes // TUNING.prefetched_share
+    small = {access for nest, access in fetches if tile and nest.bytes_touched(access, group.axes) <= most}
+    waiting = {
+        nest
+        for nest, access in fetches
+        if len(nest.strides[access]) == len(nest.axes) and (access not in small or group.is_transposed)
+    }
     computing = {nest: axis for nest, axis in lanes.items() if nest not in waiting}
     wanted: dict[Nest, list[Expr]] = defaultdict(list)
     for nest, access in fetches:
-        # A large tile would push out of the cache the one that is in use.
-        is_small = nest.bytes_touched(access, group.axes) <= machine.l1_bytes
-        if tile and is_small and (carriers := _carriers(group, nest, access, computing, tile)):
+        if tile and access in small and (carriers := _carriers(group, nest, access, computing, tile)):
             carrier = max(carriers, key=lambda other: other.cost / (1 + len(wanted.get(other, ()))))
             wanted[carrier].append(
                 _in_tile(group, carrier, access, tile, group.nests.index(carrier) >= group.nests.index(nest))

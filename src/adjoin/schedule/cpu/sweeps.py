@@ -128,7 +128,9 @@ def _order(nest: Nest, vector: Vector | None) -> list[Var]:
     reduced = [axis for axis in nest.axes if any(axis in block.over for block in nest.blocks)]
     if vector and vector.axis not in reduced:
         is_short = not any(axis.size.free for axis in reduced) and estimate.points(reduced) <= TUNING.short_reduction
-        order.sort(key=lambda axis: is_short and axis in reduced)
+        # A result that is stored beside the sum is best written row by row.
+        stores_result = any(target.slot is not None for b in nest.blocks if not b.reducer for target in b.targets)
+        order.sort(key=lambda axis: is_short and not stores_result and axis in reduced)
     if any(block.is_ordered for block in nest.blocks):
         in_order = iter(reduced)
         order = [next(in_order) if axis in reduced else axis for axis in order]

@@ -69,7 +69,12 @@ class Tiles:
             return self._filling(index.of(TUNING.block_rows), rows, largest) | columns
         # What the sweeps over one tile touch should stay in the first cache.
         footprint = index.add(*self._footprints().values(), 1)
-        return self._filling(index.floordiv(self.machine.l1_bytes, footprint), axes, largest)
+        room = index.floordiv(self.machine.l1_bytes, footprint)
+        for axis in filter(group.is_contiguous, axes if not group.scans else ()):
+            # But memory gives short pieces of many rows slowly, so a strip across rows may fill the second cache.
+            wide = index.minimum(index.floordiv(self.machine.l2_bytes // 2, footprint), TUNING.widest_strip)
+            room = index.maximum(room, index.minimum(wide, axis.size))
+        return self._filling(room, axes, largest)
 
     def _of_accumulators(self) -> dict[Var, Expr]:
         """Accumulators along a row are read for every term."""
