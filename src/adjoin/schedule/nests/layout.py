@@ -42,6 +42,8 @@ class Packer:
 
         The copy is made in the steps of its `reader`, and only where that runs.
         """
+        around = _times_around_while_loop(reader, axes) if reader else []
+        axes, at = [*around, *axes], [*around, *(at or axes)]
         needed = _within(reader, axes) if reader else TRUE
         # A copy that changes with time would need its whole history to serve two readers.
         if (key, needed) not in self._known or not self.times.isdisjoint(axes):
@@ -49,8 +51,14 @@ class Packer:
             buffer = Buffer(f"{name}.packed", graph.extents(axes), value.dtype)
             times = tuple(time for time in reader.times if time in axes) if reader else ()
             self.nests.append(only_where(needed, pack_into(buffer(*axes), value, tuple(axes), times)))
-            self._known[key, needed] = buffer(*(at or axes))
+            self._known[key, needed] = buffer(*at)
         return self._known[key, needed]
+
+
+def _times_around_while_loop(reader: Nest, axes: Sequence[Var]) -> list[Var]:
+    """Those that `axes` lack. A copy that follows a while loop's steps stays in it, and so in the loops around it."""
+    depth = max((at for at, time in enumerate(reader.times) if time in axes and time.size is graph.FOREVER), default=0)
+    return [time for time in reader.times[:depth] if time not in axes]
 
 
 def _within(reader: Nest, axes: Container[Var]) -> Expr:
