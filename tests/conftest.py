@@ -1,3 +1,4 @@
+import gc
 import importlib
 import os
 import warnings
@@ -17,6 +18,7 @@ from tests.support.processors import PROCESSORS, as_processor, can_run
 
 def pytest_addoption(parser):
     parser.addoption("--refresh", action="store_true", help="rewrite the golden listings, and those in the manual")
+    parser.addoption("--long", action="store_true", help="also run the tails of long sweeps")
     parser.addoption("--processor", choices=PROCESSORS, help="generate code for this older x86-64 processor")
 
 
@@ -25,11 +27,24 @@ def pytest_configure(config):
     os.environ.setdefault("ADJOIN_VERIFY", "1")  # after every pass, also in the processes that tests start
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))  # for those too
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of them would spend a second on compiling the source
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin on the other workers' cores
     if name := config.getoption("processor"):
         if not can_run(name):
             raise pytest.UsageError(f"this machine cannot run the code of --processor {name}")
         older = as_processor(name, host.processor())
         host.processor = lambda: older
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("long"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("long")])
+        items[:] = [item for item in items if not item.get_closest_marker("long")]
+
+
+def pytest_collection_finish():
+    """The collector would otherwise walk through PyTorch, JAX and every test again and again."""
+    gc.freeze()
+    gc.set_threshold(10_000)
 
 
 def pytest_report_header():

@@ -1,6 +1,7 @@
 """Every row of the table, against NumPy."""
 
 import ast
+import functools
 import re
 import warnings
 
@@ -121,12 +122,18 @@ def test_an_update_of_a_result_reaches_an_argument_only_where_numpys_would(group
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 def test_narrow_floats_stay_narrow(dtype):
-    values = {name: a.astype(dtype) if a.dtype.kind == "f" else a for name, a in arguments().items()}
-    texts = list(each_call(ROWS))
+    @functools.cache
+    def narrowed(dtype):
+        return {name: a.astype(dtype) if a.dtype.kind == "f" else a for name, a in arguments().items()}
+
+    values, texts = narrowed(dtype), list(each_call(ROWS))
 
     def check(values_as_tensors):
         for text in texts:
-            for ours, theirs in zip(evaluate(text, anp, values_as_tensors), evaluate(text, np, values), strict=True):
-                assert np.asarray(theirs).dtype != dtype or ours.dtype == dtype, text
+            # NumPy's factorisations refuse float16, so what they keep narrow is judged in float32.
+            like = "float32" if "linalg." in text and numpys(text, values) is None else dtype
+            results = evaluate(text, np, narrowed(like))
+            for ours, theirs in zip(evaluate(text, anp, values_as_tensors), results, strict=True):
+                assert np.asarray(theirs).dtype != like or ours.dtype == dtype, text
 
     adjoin.jit(lambda tensors: check(tensors) or tensors["a"], target="reference")(values)

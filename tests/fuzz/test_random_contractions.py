@@ -17,6 +17,7 @@ from tests.support.contractions import BFLOAT16, FLOATS, HALVES, assert_same, in
 from tests.support.fences import fenced
 from tests.support.processors import as_processor, can_run
 from tests.support.random_checks import machine_for
+from tests.support.sweeps import sweep
 
 
 @dataclass
@@ -216,7 +217,7 @@ class Contraction:
         return self.summed_over(sizes, lengths, self.output, *terms) > 0
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", sweep(range(8), 4))
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_random_contraction_and_its_gradients(family, seed, rng):
     # Half the cases keep the host's own model, since that is the plan that users get.

@@ -24,43 +24,44 @@ from tests.support.random_checks import (
     shown,
 )
 from tests.support.random_programs import Program
+from tests.support.sweeps import sweep
 
 VALUE_SEEDS, GRADIENT_SEEDS, FAMILY_SEEDS, LOOP_SEEDS = range(240), range(120), range(30), range(45)
 STENCIL_SEEDS = range(2, 18)
 
 
-@pytest.mark.parametrize("seed", VALUE_SEEDS)
+@pytest.mark.parametrize("seed", sweep(VALUE_SEEDS, 100))
 def test_values_match_the_reference(seed):
     with shown("values", seed) as program:
         check_values(program, seed)
 
 
-@pytest.mark.parametrize("seed", GRADIENT_SEEDS)
+@pytest.mark.parametrize("seed", sweep(GRADIENT_SEEDS, 40))
 def test_gradients_match_the_reference(seed):
     with shown("gradients", seed) as program:
         check_values(program, seed)
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", sweep(range(150), 50))
 def test_gradients_match_finite_differences(seed):
     with shown("differences", seed) as program:
         check_differences(program, seed)
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", sweep(range(20), 8))
 def test_tangents_are_the_transpose_of_gradients(seed):
     with shown("tangents", seed) as program:
         CHECKS["tangents"](program, seed)
 
 
-@pytest.mark.parametrize("seed", FAMILY_SEEDS)
+@pytest.mark.parametrize("seed", sweep(FAMILY_SEEDS, 10))
 @pytest.mark.parametrize("kind", [kind for kind in CHECKS if "-" in kind and kind not in GPU_CHECKS])
 def test_scans_and_contractions(kind, seed):
     with shown(kind, seed) as program:
         CHECKS[kind](program, seed)
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", sweep(range(100), 40))
 def test_hand_schedules_match_the_reference_or_are_refused(seed):
     with shown("schedules", seed) as program:
         check_schedule(program, seed)
@@ -72,13 +73,13 @@ def test_most_random_schedules_build(kind):
     assert sum(schedule_builds(kind, seed) for seed in range(12)) >= 9
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", sweep(range(40), 20))
 def test_dtypes_and_nested_calls_match_plain_numpy(seed):
     with shown("twins", seed) as twins:
         check_twins(twins, seed)
 
 
-@pytest.mark.parametrize("seed", LOOP_SEEDS)
+@pytest.mark.parametrize("seed", sweep(LOOP_SEEDS, 20))
 def test_nested_loops_match_plain_python(seed):
     with shown("loops", seed) as loops:
         CHECKS["loops"](loops, seed)
@@ -90,24 +91,31 @@ def test_stencils_in_overlapped_tiles_match_plain_loops(seed):
         CHECKS["stencils"](stencils, seed)
 
 
+def rules_of(kind, seed):
+    program = program_for(kind, seed)
+    with host.use_machine(machine_for(seed)):
+        if kind == "loops":
+            return rules(adjoin.jit(program.function(OURS)), *program.arrays)
+        if kind == "stencils":
+            with host.use_machine(random_stencils.small_caches(seed)):
+                return rules(random_stencils.jitted(program), *program.arrays)
+        return rules(adjoin.compile(list(program.arrays), program.names["outputs"]))
+
+
 def test_every_planning_rule_fires():
     unseen = {rule.value for rule in Note if rule not in ON_GPU_ONLY}
     cases = [("values", seed) for seed in VALUE_SEEDS] + [("gradients", seed) for seed in GRADIENT_SEEDS]
     kinds = [kind for kind in CHECKS if kind.endswith(("-values", "-gradients")) and kind not in GPU_CHECKS]
     cases += [(kind, seed) for seed in FAMILY_SEEDS for kind in kinds]
-    cases += [("loops", seed) for seed in LOOP_SEEDS] + [("stencils", seed) for seed in STENCIL_SEEDS]
     cases.sort(key=lambda case: case[1])
+    # These come first, since some rules fire in no other kind, and only at a few seeds.
+    cases[:0] = [("loops", seed) for seed in LOOP_SEEDS] + [("stencils", seed) for seed in STENCIL_SEEDS]
     while unseen and cases:
         kind, seed = cases.pop(0)
-        program = program_for(kind, seed)
-        with host.use_machine(machine_for(seed)):
-            if kind == "loops":
-                unseen -= rules(adjoin.jit(program.function(OURS)), *program.arrays)
-            elif kind == "stencils":
-                with host.use_machine(random_stencils.small_caches(seed)):
-                    unseen -= rules(random_stencils.jitted(program), *program.arrays)
-            else:
-                unseen -= rules(adjoin.compile(list(program.arrays), program.names["outputs"]))
+        if fired := unseen & rules_of(kind, seed):
+            with shown(kind, seed) as program:
+                CHECKS[kind](program, seed)  # its seed may be in the tail of a sweep
+        unseen -= fired
     assert not unseen
 
 

@@ -15,6 +15,7 @@ from adjoin.errors import ArgumentError, BoundsError, DeviceError, NaNError
 from adjoin.runtime import native
 from adjoin.runtime.cuda import devices
 from tests.support.emulator import assemble, emulated
+from tests.support.sweeps import long
 
 
 def on_gpu(function, **options):
@@ -51,7 +52,7 @@ def test_build_fills_an_output_of_any_layout(gpu):
     assert list(out) == [0, 8, 0, 6, 0, 4, 0, 2]
 
 
-@pytest.mark.parametrize("count", [508, 509, 600])
+@pytest.mark.parametrize("count", [508, 509, long(600)])
 def test_a_kernel_may_read_more_arrays_than_it_can_have_parameters(count, gpu, rng):
     xs = list(rng.integers(-1000, 1000, (count, 5), np.int32))
     function = on_gpu(lambda xs: sum(n * x for n, x in enumerate(xs, 1)), dynamic={"xs": ("n",)})

@@ -14,6 +14,7 @@ from benchmarks.gpu import sizes
 from benchmarks.yardstick import with_adjoin
 from benchmarks.yardstick.cases import BY_NAME
 from tests.support.emulator import idle
+from tests.support.sweeps import long
 
 RECURRENT = [name for name, case in BY_NAME.items() if case.group == "recurrent"]
 TOLERANCE = 1e-5  # of the largest element of each result
@@ -60,7 +61,7 @@ def test_a_small_workload_matches_the_reference(name, gpu):
     assert gpu.launches
 
 
-@pytest.mark.parametrize("size", ["small", "yardstick"])
+@pytest.mark.parametrize("size", [long("small"), "yardstick"])
 @pytest.mark.parametrize("name", BY_NAME)
 def test_a_workload_assembles_without_spills(name, size, rng):
     gpu = launched(name, sizes.inputs(name, size, rng))
@@ -78,8 +79,8 @@ def test_gelu_with_its_gradient_is_one_launch(size, rng):
 def test_a_longer_sequence_takes_no_more_launches(name, rng):
     inputs = sizes.inputs(name, "yardstick", rng)
     longer = [np.concatenate([a] * 4) if a.ndim == 3 else a for a in inputs]  # only the sequences have three axes
-    short, long = (gpu.launches + gpu.clears for gpu in (launched(name, inputs), launched(name, longer)))
-    assert long <= short < len(inputs[0])
+    few, many = (gpu.launches + gpu.clears for gpu in (launched(name, inputs), launched(name, longer)))
+    assert many <= few < len(inputs[0])
 
 
 def test_the_benchmark_checks_and_times_in_a_rehearsal_and_skips_what_its_journal_has(tmp_path):

@@ -12,10 +12,10 @@ from tests.support.random_checks import (
     ON_GPU_ONLY,
     distinct_outputs,
     gpu_for,
-    program_for,
     schedule_builds,
     shown,
 )
+from tests.support.sweeps import long, sweep
 
 pytestmark = pytest.mark.gpu
 
@@ -23,7 +23,7 @@ SEEDS = range(24)
 ARCHITECTURES = ["sm_80", "sm_90"]
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", sweep(SEEDS, 6))
 @pytest.mark.parametrize("kind", GPU_CHECKS)
 def test_a_random_program_matches_the_reference(kind, seed):
     with shown(kind, seed) as program:
@@ -38,15 +38,24 @@ def test_most_random_schedules_build(kind):
 
 def test_every_rule_for_a_gpu_fires():
     unseen = {rule.value for rule in ON_GPU_ONLY}
-    for seed in SEEDS:
-        for kind in ("gpu-values", "gpu-contraction-values", "gpu-contraction-gradients"):
-            program = program_for(kind, seed)
+    kinds = "gpu-values", "gpu-contraction-values", "gpu-contraction-gradients"
+    cases = [(kind, seed) for seed in SEEDS for kind in kinds]
+    while unseen and cases:
+        kind, seed = cases.pop(0)
+        with shown(kind, seed) as program:
             with gpu_for(seed, False):
-                unseen -= rules(adjoin.compile(list(program.arrays), distinct_outputs(program), "cuda"))
+                fired = rules(adjoin.compile(list(program.arrays), distinct_outputs(program), "cuda"))
+            if unseen & fired:
+                GPU_CHECKS[kind](program, seed)
+        unseen -= fired
     assert not unseen
 
 
-@pytest.mark.parametrize("number", range(len(CASES)), ids=lambda number: CASES[number].name)
+LAST_OF_EACH_OPERATOR = {case.name: number for number, case in enumerate(CASES)}.values()
+NUMBERS = [number if number in LAST_OF_EACH_OPERATOR else long(number) for number in range(len(CASES))]
+
+
+@pytest.mark.parametrize("number", NUMBERS, ids=lambda number: CASES[number].name)
 def test_an_operator_agrees_with_its_oracle(number):
     case = CASES[number]
     function = case.jitted(target="cuda")

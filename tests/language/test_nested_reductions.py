@@ -11,6 +11,7 @@ import adjoin
 from adjoin import te
 from adjoin.ir import graph
 from tests.support.arrays import assert_all_equal, whole
+from tests.support.sweeps import sweep
 
 
 def newton_steps(m, x, i, count):
@@ -166,7 +167,7 @@ def in_adjoin(text, x, ids):
     return adjoin.jit(function)(x, ids)
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", sweep(range(150), 75))
 def test_a_random_nest_gives_what_python_gives(seed):
     draw, rng = Expression(seed), np.random.default_rng(seed)
     text, x = draw.value(["i"], 3), rng.integers(-3, 4, LENGTH).astype(np.float32)

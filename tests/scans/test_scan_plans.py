@@ -11,6 +11,7 @@ from adjoin import te, topi
 from adjoin.runtime import host
 from tests.support.fences import fenced
 from tests.support.plans import MACHINE, plan, planned
+from tests.support.sweeps import sweep
 
 
 def zeros(like, *shape):
@@ -103,12 +104,9 @@ def scratch(function, *sizes):
         return planned(adjoin.compile(inputs, function(*inputs), "cpu"))[1]
 
 
-def cases(seeds):
-    return [(list(CELLS)[seed % len(CELLS)], seed) for seed in seeds]
-
-
-@pytest.mark.parametrize(("cell", "seed"), cases(range(36)))
-def test_every_plan_of_a_cell_gives_the_reference_answer(cell, seed):
+@pytest.mark.parametrize("seed", sweep(range(36), 18))
+def test_every_plan_of_a_cell_gives_the_reference_answer(seed):
+    cell = list(CELLS)[seed % len(CELLS)]
     draw, rng = random.Random(seed), np.random.default_rng(seed)
     sizes = [draw.choice(choices) for choices in ([2, 17, 37], [1, 2, 7, 19], [3, 16, 21], [5, 16, 27])]
     options = {"reverse": draw.random() < 0.4, "checkpoint": draw.choice([None, None, 1, 5, 16])}
