@@ -101,6 +101,13 @@ def test_a_variant_checks_indices_and_writes_in_place(eager_threads):
     assert_array_equal(table, [0, 0, 0, 0, 7, 0])
 
 
+def test_a_recurrence_on_any_earlier_step_may_have_just_one(rng, eager_threads):
+    solve = adjoin.jit(anp.linalg.solve_triangular, dynamic={"a": ("N", "N"), "b": ("N", None)})
+    for n in 1, 2:
+        a, b = np.triu(rng.uniform(1, 2, (n, n))), rng.standard_normal((n, 3))
+        assert_allclose(solve(a, b), np.linalg.solve(a, b))
+
+
 def test_an_executable_refuses_sizes_outside_its_ranges(eager_threads):
     x = te.placeholder((te.var("n"),))
     program = adjoin.compile([x], [x + 1])._program

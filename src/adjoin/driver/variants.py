@@ -17,7 +17,7 @@ from adjoin.driver import shapes
 from adjoin.driver.shapes import Sizes
 from adjoin.ir import estimate, graph, index, logic, printer, transform
 from adjoin.ir.expr import Var
-from adjoin.ir.graph import FOREVER, Stage
+from adjoin.ir.graph import FOREVER, Stage, State
 from adjoin.ir.limits import LARGEST_SIZE
 from adjoin.machine import Cpu
 from adjoin.schedule.request import Request
@@ -51,6 +51,7 @@ class Chooser:
         self._sizes, self._machine = sizes, machine
         self._work = index.add(*(index.mul(*graph.extents(u.axes)) for stage in stages if sizes for u in stage.updates))
         self._tables = {stage.shape for stage in stages if stage.shape and stage.shape[-1] in sizes}
+        self._lengths = {stage.shape[stage.time] for stage in stages if isinstance(stage, State)}
 
     def __call__(self, sizes: Sizes) -> Variant:
         known = {**sizes, FOREVER: estimate.NOMINAL_SIZE}
@@ -60,8 +61,10 @@ class Chooser:
         widths = {
             shape[-1] for shape in self._tables if math.prod(shapes.evaluate(shape[:-1], known)) >= TUNING.tall_rows
         }
+        # A scan that could have no second step would lose the conditions that show which way its reads go.
+        kept = {var for length in self._lengths if shapes.value(length, known) < 2 for var in length.free}
         found = []
-        for var in self._sizes:
+        for var in (var for var in self._sizes if var not in kept):
             ranges = (TUNING.width_ranges if var in widths else ()) + TUNING.size_ranges
             found += [Range(var, low, high) for low, high in ranges if low <= sizes[var] <= high][:1]
         return tuple(found)
