@@ -102,6 +102,13 @@ def rules_of(kind, seed):
         return rules(adjoin.compile(list(program.arrays), program.names["outputs"]))
 
 
+def test_the_search_for_a_nan_finds_none_in_loops_inside_loops(monkeypatch):
+    """This one has a while loop between two scans, and a table that is updated in part."""
+    monkeypatch.setenv("ADJOIN_CHECK_NAN", "1")
+    with shown("loops", 13) as loops:
+        CHECKS["loops"](loops, 0)
+
+
 def test_every_planning_rule_fires():
     unseen = {rule.value for rule in Note if rule not in ON_GPU_ONLY}
     cases = [("values", seed) for seed in VALUE_SEEDS] + [("gradients", seed) for seed in GRADIENT_SEEDS]

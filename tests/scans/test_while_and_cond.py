@@ -21,6 +21,7 @@ from adjoin.errors import (
     ShapeError,
 )
 from tests.support.emulator import TEST_GPU, emulated
+from tests.support.fences import guarded
 from tests.support.gradients import slope
 from tests.support.plain_loops import OURS, PLAIN
 from tests.support.plans import plan
@@ -87,6 +88,18 @@ def test_a_bad_index_is_not_said_never_to_count_from_the_end(run):
     assert run(lambda x, i: x[i], np.arange(3), np.array(-1)) == 2
     with pytest.raises(BoundsError, match=r"outside 'x' of shape \(3,\)\. In te\.compute and topi\.take, a negative"):
         run(lambda x, i: x[i], np.arange(3), np.array(-4))
+
+
+@pytest.mark.parametrize("count", [5, 35])
+def test_the_lanes_that_pad_a_batch_fail_no_check(count, rng):
+    def chase(names, starts, links):
+        step = lambda s: (s[0] + 1, links[s[1]], names.np.tanh(s[2] + s[1]))  # noqa: E731
+        return names.vmap(lambda at: names.while_loop(lambda s: s[0] < at, step, (at * 0, at, at * 0.5))[2])(starts)
+
+    starts, links = rng.integers(2, 9, count), rng.integers(0, 9, 9)
+    with guarded():
+        got = adjoin.jit(lambda *args: chase(OURS, *args))(starts, links)
+    assert_allclose(got, chase(PLAIN, starts, links), rtol=1e-6)
 
 
 def test_a_bad_index_ends_a_loop_that_would_never_end(run):

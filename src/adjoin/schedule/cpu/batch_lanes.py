@@ -18,6 +18,7 @@ from adjoin.ir.graph import Role
 from adjoin.loops.notes import Note
 from adjoin.loops.tree import Block, Buffer, guarded
 from adjoin.machine import Machine
+from adjoin.schedule.graph.prepare import PASSED
 from adjoin.schedule.nests import layout, vectors
 from adjoin.schedule.nests.nest import Nest, Segment
 from adjoin.tuning import TUNING
@@ -115,6 +116,8 @@ def _transposed(nests: Sequence[Nest], batch: Var, places: Mapping[Buffer, int],
         # The padding is computed like the rest, but it may not keep a loop running, nor fail a check.
         if is_moved and role is Role.TEST:
             return replace(block, values=(logic.both(is_real, block.values[0]),))
+        if is_moved and role is Role.CHECK and block.reducer is None:
+            return replace(block, values=(logic.select(is_real, block.values[0], PASSED),))
         if is_moved and role is not Role.CHECK:
             return block
         exists = block.exists if is_moved or is_reduced or not block.over else logic.both(is_real, block.exists)
