@@ -3,7 +3,7 @@
 from adjoin import compat, nn, numpy, ops, random, special, te, topi
 from adjoin.calling.functions import build, compile, lower
 from adjoin.calling.jit import jit
-from adjoin.calling.transformed import grad, hessian, jacfwd, jacrev, jvp, value_and_grad, vjp, vmap
+from adjoin.calling.transformed import checkpoint, grad, hessian, jacfwd, jacrev, jvp, value_and_grad, vjp, vmap
 from adjoin.errors import Error
 from adjoin.language.nesting import register_container
 from adjoin.numpy.sorting import top_k
@@ -17,6 +17,7 @@ __all__ = [
     "Error",
     "associative_scan",
     "build",
+    "checkpoint",
     "compat",
     "compile",
     "cond",

@@ -27,6 +27,15 @@ class Tuning:
     most_inlined_cost: int = 2000  # LLVM's time grows with the square of a loop body's length
     window_reuse: int = 4  # a padded tensor is stored if windows read each element this often
 
+    # Recomputation
+    vast_ratio: int = 5  # a vast tensor is this many times its sources. The hidden layer of a transformer is 4 times
+    dwarfed_caches: int = 16  # second caches that a tensor fills before it is better computed again than fetched
+    usual_cache: int = 1 << 20  # bytes of a second cache, for a backward pass whose machine is not yet known
+    huge_history: int = 32  # second caches. A smaller history is mostly still in the last cache
+    cheap_step: int = 48  # the cost for each element at which a step takes as long as storing and fetching it
+    shortest_period: int = 8  # steps. With fewer, the checkpoints are much of the history
+    longest_period: int = 32  # steps, by which the checkpoints cost nothing
+
     # Axes
     shortest_piece: int = 8  # a shorter piece of an axis would leave most lanes idle
     most_selected_pieces: int = 16  # of a concatenation. Past this, selecting among them costs more than storing it
@@ -39,6 +48,14 @@ class Tuning:
     most_in_chunk: int = 48  # nests on one chunk of time, for the same reason
     most_candidates: int = 8  # tried for each nest, which keeps planning linear in the graph
     recent_users: int = 16  # of a buffer that count as candidates, for the same reason
+
+    # Chains
+    least_chained: int = 4  # second caches. A smaller tensor passes between kernels as fast as a tile would
+    fewest_chain_rows: int = 48  # in a tile. With fewer, the contractions wait for the operands that every tile fetches
+    most_chain_rows: int = 256  # by then they do not, and more would only take memory
+    chain_caches: int = 6  # second caches that the tile of one worker may fill, which is about its share of the third
+    masked_share: int = 16  # the workers of a masked chain may hold one part in this many of its vast tensor
+    least_masked: int = 512  # points of an axis. Of fewer, whole panels would leave too little to skip
 
     # Threads
     tasks_per_worker: int = 4  # so that a thread which starts late, or is interrupted, holds nobody up

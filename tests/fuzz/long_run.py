@@ -95,7 +95,7 @@ def cut_down(case, outcome):
 
     lines = program_for(case.kind, case.seed).lines
     # The outputs of differences must stay paired with the inputs, and a failure of twins names its own line.
-    if not case.kind.endswith(("differences", "twins", "loops", "stencils")):
+    if not case.kind.endswith(("differences", "twins", "chains", "loops", "stencils")):
         lines = shrunk(lines, still_fails)
     return "\n".join([f"{case.kind} {case.seed} on {machine_for(case.seed)}", *lines, reports[-1]])
 

@@ -6,7 +6,7 @@ import pytest
 import adjoin
 from adjoin.loops.notes import Note
 from adjoin.runtime import host
-from tests.support import random_stencils
+from tests.support import random_chains, random_stencils
 from tests.support.plain_loops import OURS
 from tests.support.plans import rules
 from tests.support.random_checks import (
@@ -27,6 +27,7 @@ from tests.support.random_programs import Program
 from tests.support.sweeps import sweep
 
 VALUE_SEEDS, GRADIENT_SEEDS, FAMILY_SEEDS, LOOP_SEEDS = range(240), range(120), range(30), range(45)
+CHAIN_SEEDS = range(12, 60)
 STENCIL_SEEDS = range(2, 18)
 
 
@@ -91,11 +92,21 @@ def test_stencils_in_overlapped_tiles_match_plain_loops(seed):
         CHECKS["stencils"](stencils, seed)
 
 
+@pytest.mark.parametrize("seed", sweep(CHAIN_SEEDS, 12))
+def test_chains_and_checkpoints_match_numpy(seed):
+    with shown("chains", seed) as chains:
+        CHECKS["chains"](chains, seed)
+
+
 def rules_of(kind, seed):
     program = program_for(kind, seed)
     with host.use_machine(machine_for(seed)):
         if kind == "loops":
             return rules(adjoin.jit(program.function(OURS)), *program.arrays)
+        if kind == "chains":
+            with host.use_machine(random_chains.with_small_cache(host.current_machine(), seed)):
+                function, arguments = random_chains.with_gradients(program, seed)
+                return rules(function, *arguments)
         if kind == "stencils":
             with host.use_machine(random_stencils.small_caches(seed)):
                 return rules(random_stencils.jitted(program), *program.arrays)
@@ -116,6 +127,7 @@ def test_every_planning_rule_fires():
     cases += [(kind, seed) for seed in FAMILY_SEEDS for kind in kinds]
     cases.sort(key=lambda case: case[1])
     # These come first, since some rules fire in no other kind, and only at a few seeds.
+    cases[:0] = [("chains", seed) for seed in CHAIN_SEEDS[:8]]
     cases[:0] = [("loops", seed) for seed in LOOP_SEEDS] + [("stencils", seed) for seed in STENCIL_SEEDS]
     while unseen and cases:
         kind, seed = cases.pop(0)

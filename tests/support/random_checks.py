@@ -19,6 +19,7 @@ from adjoin.runtime import host
 from tests.support.emulator import gpu_under_test
 from tests.support.fences import guarded
 from tests.support.processors import as_processor, can_run
+from tests.support.random_chains import Chains, check_chains, with_small_cache
 from tests.support.random_loops import Loops, check_loops
 from tests.support.random_programs import FAMILIES, FLOATS, differentiate, generate
 from tests.support.random_schedules import REFUSED_WHEN_BUILT, random_schedule
@@ -257,6 +258,11 @@ def check_stencils_on_cpu(stencils, seed):
         check_stencils(stencils, seed)
 
 
+def check_chains_on_cpu(chains, seed):
+    with host.use_machine(with_small_cache(machine_for(seed), seed)), guarded():
+        check_chains(chains, seed)
+
+
 def check_loops_on_gpu(loops, seed):
     with gpu_for(seed, seed % 2 == 1):
         check_loops(loops, seed, "cuda")
@@ -285,6 +291,8 @@ def program_for(name, seed):
         return program_with_tangents(seed)
     if name == "stencils":
         return Stencils(seed)
+    if name == "chains":
+        return Chains(seed)
     if name == "twins":
         return Twins(seed)
     if name.endswith("loops"):
@@ -323,6 +331,7 @@ GPU_CHECKS = {
     for kind in CHECKS
     if not kind.endswith("differences")
 }
+CHECKS["chains"] = check_chains_on_cpu
 GPU_CHECKS["gpu-loops"] = check_loops_on_gpu
 CHECKS["stencils"] = check_stencils_on_cpu
 CHECKS |= {"twins": check_twins, "loops": check_loops_on_cpu, "tangents": check_tangents, **GPU_CHECKS}

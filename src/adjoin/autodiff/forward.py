@@ -36,7 +36,7 @@ def tangents(outputs: Sequence[Tensor], given: Mapping[Tensor, Tensor]) -> list[
     found.update(given.items())
     roots = [*outputs, *(state.stage.inputs[0] for state in states)]
     applied: set[GradientRule] = set()
-    with graph.backward_pass():
+    with graph.backward_pass("forward"):
         for tensor in list(walk(roots, sources, lambda t: t in active and t not in found)):
             if (rule := tensor.stage.rule) is None:
                 found.update({tensor: tangent} if (tangent := _of_stage(tensor, found)) else {})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from adjoin.autodiff.collect import collect
 from adjoin.autodiff.pullback import or_zero, pull_back
@@ -16,6 +17,7 @@ from adjoin.ir.expr import TRUE, Expr, Load, Source
 from adjoin.ir.graph import Compute, GradientRule, Stage, State, Tensor, Update
 
 Step = Stage | GradientRule
+_AS_ADJOINT: dict[str, Any] = {"is_adjoint": True, "is_transient": False, "period": 0}
 
 
 def adjoints(
@@ -88,7 +90,7 @@ class _Reverse:
     def through_cycle(self, part: Sequence[Step]) -> None:
         """The adjoint of a state is needed before all its readers are known, so it is a state too."""
         adjoints = {
-            step: replace(step, name=f"d_{step.name}", dtypes=(step.dtypes[0].arithmetic,))
+            step: replace(step, name=f"d_{step.name}", dtypes=(step.dtypes[0].arithmetic,), **_AS_ADJOINT)
             for step in part
             if isinstance(step, State) and step.inputs[0] in self.active and step.dtypes[0].is_float
         }

@@ -10,7 +10,7 @@ from adjoin.errors import GradientError
 from adjoin.ir import build, graph, index, logic, reducers
 from adjoin.ir.contraction import summed_factors
 from adjoin.ir.dtypes import INT32, INT64
-from adjoin.ir.expr import Expr, Var
+from adjoin.ir.expr import TRUE, Expr, Var, postorder
 from adjoin.ir.graph import Compute, Stage, Tensor, Update
 from adjoin.ir.rewrite import substitute_all
 
@@ -71,10 +71,12 @@ class Ties:
         assert stage.reducer is not None
         dtype, self._is_max = stage.dtypes[0].arithmetic, stage.reducer.kind == "max"
         self._best = (stage if stage.dtypes == (dtype,) else replace(stage, dtypes=(dtype,))).outputs[0]
+        self._worst = stage.reducer.identity[0]
         # A planned sum of ones is exact, but a scatter's would stall.
         points = sum(index.mul(*graph.extents(update.axes)).interval[1] for update in stage.updates)
         counter = dtype if isinstance(stage, Compute) else INT32 if points <= INT32.highest else INT64
-        counting = [replace(update, values=(build.cast(self.holds(update), counter),)) for update in stage.updates]
+        self._points = _points_if_masked(stage)
+        counting = [replace(update, values=(build.cast(self._counts(update), counter),)) for update in stage.updates]
         counted, total = stage.with_updates(counting, stage.shape), reducers.builtin("sum", counter)
         [self._count] = replace(counted, name=f"{stage.name}.ties", dtypes=(counter,), reducer=total).outputs
 
@@ -83,10 +85,28 @@ class Ties:
         pair = update.values[0], self._best(*update.indices)
         return logic.negate(build.op("lt", *(pair if self._is_max else pair[::-1])))
 
+    def _counts(self, update: Update) -> Expr:
+        """What a mask leaves out is not counted, so the planner can skip it. If that is the best, then all is."""
+        is_left_in = build.op("ne", update.values[0], self._worst) if self._points else TRUE
+        return logic.both(is_left_in, self.holds(update))
+
     def share(self, whole: Expr, *i: Expr) -> Expr:
         best = self._best(*i)
-        count = logic.select(build.op("ne", best, best), best, build.cast(self._count(*i), best.dtype))
-        return build.op("adjoint_div", whole, count)
+        count = build.cast(self._count(*i), best.dtype)
+        if self._points:
+            count = logic.select(build.op("eq", best, self._worst), build.cast(self._points, best.dtype), count)
+        return build.op("adjoint_div", whole, logic.select(build.op("ne", best, best), best, count))
+
+
+def _points_if_masked(stage: Stage) -> Expr | None:
+    """The number of terms, if they are all of a tensor that has the reducer's identity in some places."""
+    assert stage.reducer is not None
+    if not isinstance(stage, Compute) or stage.guard is not TRUE:
+        return None
+    near = [stage, *graph.producers(stage)]
+    near += [source for one in near[1:] for source in graph.producers(one)]
+    nodes = postorder(value for one in near if not one.reducer or one is stage for value in getattr(one, "values", ()))
+    return index.mul(*graph.extents(stage.reduce_axes)) if stage.reducer.identity[0] in nodes else None
 
 
 def _of_extreme(stage: Stage, head: Tensor) -> list[Seeds]:

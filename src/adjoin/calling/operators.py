@@ -149,14 +149,15 @@ class Operator:
     def split(self, needed: Flags, has_residuals: bool = True) -> ForwardBackward:
         """The forward and backward passes for the gradients of the `needed` inputs."""
         whole = self._full_gradient(needed)
-        if has_residuals:
-            saved = residuals.to_save(self.outputs, whole.outputs, whole.inputs[len(self.inputs) :])
+        if kept := residuals.Residuals(self.outputs, whole.outputs) if has_residuals else None:
+            saved = kept.to_save(whole.outputs, whole.inputs[len(self.inputs) :])
         else:
             saved = [self.inputs[at] for at in self.reread(needed)]
         extra = [tensor for tensor in saved if tensor not in self.inputs and tensor not in self.outputs]
         values = [*self.inputs, *self.outputs, *extra]
         saving = self.derived(self.inputs, [*self.outputs, *residuals.as_results(extra, self.outputs)], len(extra))
-        return ForwardBackward(self, needed, saving if extra else self, tuple(map(values.index, saved)), tuple(saved))
+        positions = tuple(map(values.index, saved))
+        return ForwardBackward(self, needed, saving if extra else self, positions, tuple(saved), kept)
 
     @_remembered
     def batched(self, mapped: Flags, size: Expr) -> Operator:
@@ -176,6 +177,7 @@ class ForwardBackward:
     forward: Operator  # gives the outputs, and then the residuals
     saved: tuple[int, ...]  # what the backward pass reads, as positions among the inputs and then forward's outputs
     _tensors: tuple[Tensor, ...]
+    _residuals: residuals.Residuals | None
 
     @_remembered
     def backward(self, headed: Flags) -> Operator:
@@ -193,7 +195,8 @@ class ForwardBackward:
         stand_ins = {tensor: _like(tensor, tensor.name) for tensor in self._tensors}
         states = [stage.outputs[0] for stage in graph.stages(self.whole.outputs) if isinstance(stage, graph.State)]
         aliases = {state: stand_ins[graph.untied(state)] for state in states if graph.untied(state) in stand_ins}
-        return self.whole.derived([*stand_ins.values(), *others], transform.Substitution(stand_ins | aliases)(outputs))
+        reading = self._residuals.reading if self._residuals else transform.Substitution
+        return self.whole.derived([*stand_ins.values(), *others], reading(stand_ins | aliases)(outputs))
 
 
 def _like(tensor: Tensor, name: str, *prefix: Expr) -> Tensor:

@@ -19,6 +19,7 @@ from adjoin.language.scalar import Expr, is_integer, scalar
 from adjoin.language.tensor import Tensor, as_tensor
 from adjoin.once import cached_property
 from adjoin.transforms import batching, derivatives
+from adjoin.transforms import checkpoint as checkpoints
 from adjoin.transforms.derivatives import Options
 
 Function = Callable[..., Any]
@@ -180,6 +181,11 @@ def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: Any =
     Keyword arguments are mapped along axis 0.
     """
     return Transformed(batching.vmap, fun, in_axes, out_axes, axis_size)
+
+
+def checkpoint(fun: Function) -> Transformed:
+    """`fun`, but a gradient keeps only its arguments and results, and computes the rest again when it needs that."""
+    return Transformed(checkpoints.checkpoint, fun)
 
 
 def jvp(fun: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False) -> tuple[Any, ...]:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 
 from adjoin.ir import index, operations
-from adjoin.ir.expr import Expr, Op, Poly, Var, postorder
+from adjoin.ir.expr import Expr, Op, Poly, Source, Var, postorder
 from adjoin.ir.memo import remembered
 from adjoin.ir.rewrite import substitute
 
@@ -42,6 +42,10 @@ def _typical(var: Var) -> int:
 
 def points(axes: Iterable[Var]) -> int:
     return math.prod([size(axis.size) for axis in axes])
+
+
+def bytes_of(array: Source) -> int:
+    return size(index.mul(*array.shape)) * array.dtype.bytes
 
 
 def own_cost(node: Expr) -> int:

@@ -49,9 +49,8 @@ class Fingerprint:
     def stage(self, stage: Stage) -> None:
         self.add(type(stage).__name__, [self.of(t) for t in stage.outputs], stage.dtypes, self.exprs(stage.shape))
         if isinstance(stage, State):
-            self.add(stage.time)
-        if stage.role:
-            self.add(stage.role.value)
+            self.add(stage.time, stage.period)
+        self.add(stage.role and stage.role.value, stage.is_adjoint, stage.is_transient)
         if reducer := stage.reducer:
             definition = reducer.state + reducer.item + reducer.results + reducer.identity
             self.add(reducer.kind, reducer.reorderable, self.exprs(definition))

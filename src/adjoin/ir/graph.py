@@ -28,7 +28,7 @@ from adjoin.once import cached_property
 FOREVER = Var("forever", interval=(2, LARGEST_SIZE))
 
 _serials = itertools.count()
-_in_backward_pass = ContextVar("in_backward_pass", default=False)
+_mode = ContextVar("mode", default="")  # of the derivative that is being taken
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -78,11 +78,13 @@ class Update:
 
 
 class Role(enum.Enum):
-    """What the planner may skip because of a stage. None of these changes a value."""
+    """What the planner may skip or must do because of a stage. None of these changes a value."""
 
     GATE = "gate"  # conditions on it say where other stages are needed
     TEST = "test"  # a gate in a while loop, which ends once this is false everywhere
     CHECK = "check"  # the code of a failed check in a while loop, which ends at that
+    SAVED = "saved"  # it stands for something that is not kept, so it is stored
+    CHECKPOINT = "checkpoint"  # a scatter of every k-th carry, which writes each of its elements once
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -93,9 +95,12 @@ class Stage:
     reducer: Reducer | None = None
     rule: GradientRule | None = None  # replaces the stage's gradient
     role: Role | None = None
+    is_adjoint: bool = field(default_factory=lambda: _mode.get() == "reverse")
+    is_transient: bool = False  # whether the user would have a gradient compute it again
+    is_twin: bool = False  # whether it is the copy that the planner made for that
     origin: Origin = field(default_factory=user_origin)
     # Like the origin, these two serve only messages.
-    is_backward: bool = field(default_factory=_in_backward_pass.get)
+    is_backward: bool = field(default_factory=lambda: bool(_mode.get()))
     step_axis: int | None = None  # the time axis, if it was written in a scan's step, on the cycle or off it
     copy_of: Stage | None = None  # the stage as the user wrote it, by which a schedule may name this one
     complaint: str = ""  # the error for a read outside it, if it is read only to test a condition
@@ -194,6 +199,7 @@ class State(Stage):
     """A copy of a tensor that is made later, and may read earlier steps of this one along the axis `time`."""
 
     time: int
+    period: int = 0  # a gradient keeps one step in this many. With 0 that is not settled, and with -1 it has been done
     first_step: int = 0  # the number by which the user knows its first row
     _source: list[Tensor] = field(default_factory=list, init=False)
 
@@ -233,13 +239,13 @@ def next_serial() -> int:
 
 
 @contextmanager
-def backward_pass() -> Iterator[None]:
+def backward_pass(mode: str = "reverse") -> Iterator[None]:
     """Mark the stages that are made in this block as part of a gradient. Copies keep the mark that they had."""
-    token = _in_backward_pass.set(True)
+    token = _mode.set(mode)
     try:
         yield
     finally:
-        _in_backward_pass.reset(token)
+        _mode.reset(token)
 
 
 def untied(tensor: Source) -> Tensor:

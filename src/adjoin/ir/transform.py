@@ -130,7 +130,7 @@ class Substitution:
     def _copy(self, stage: Stage) -> Stage:
         lead, adapted = self._lead, self.adapted(stage)
         if isinstance(stage, State):
-            made: Stage = replace(stage, shape=self._prefix + stage.shape, time=stage.time + len(lead))
+            made: Stage = replace(adapted, shape=self._prefix + stage.shape, time=stage.time + len(lead))
         else:
             if adapted is not stage:
                 self([tensor for tensor in adapted.inputs if tensor not in self.copies and tensor not in stage.inputs])

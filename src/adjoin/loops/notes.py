@@ -19,6 +19,8 @@ class Note(enum.Enum):
     FUSE_LOOPS = "fuse loops"
     FUSE_TILES = "fuse by tiles"
     HALOS = "overlap tiles"
+    CHAIN = "chain"
+    MASK = "skip masked tiles"
     VECTOR = "vectorise"
     VECTOR_ACROSS = "vectorise across rows"
     TRANSPOSE = "transpose in registers"

@@ -33,6 +33,7 @@ class Buffer(Source):
     period: Expr | None = None  # elements that are this many steps apart in its history are never both in use
     is_shrunk: bool = False  # whether its plan has made it as small as it can be
     role: Role | None = None
+    is_twin: bool = False  # whether it is computed again, for readers that come late
     scope: str = "global"  # the memory that the user asked for
 
     def __call__(self, *indices: Expr) -> Load:
@@ -253,7 +254,8 @@ def guarded(roots: Iterable[Expr]) -> tuple[Expr, ...]:
 
 def gates(condition: Expr) -> list[Expr]:
     """The parts of a condition that say whether a branch is taken, or a loop's step."""
-    return [one for one in logic.conjuncts(condition) if any(read.source.role for read in loads([one]))]  # type: ignore[attr-defined]
+    roles = Role.GATE, Role.TEST, Role.CHECK
+    return [one for one in logic.conjuncts(condition) if any(read.source.role in roles for read in loads([one]))]  # type: ignore[attr-defined]
 
 
 def nested(loops: Sequence[Loop], body: Iterable[Node]) -> tuple[Node, ...]:

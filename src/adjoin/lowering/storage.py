@@ -38,6 +38,13 @@ class _Uses:
     first: int  # positions among the outermost nodes
     last: int
     accesses: list[tuple[Access, Path]] = field(default_factory=list)
+    blocks: list[int] = field(default_factory=list)  # for each access, the position of its block among all
+
+    def end_before(self, later: _Uses) -> bool:
+        """Whether both belong to one loop, in whose body these end a statement before the others begin."""
+        depth, (_, last), (_, first) = len(self.path), self.accesses[-1], later.accesses[0]
+        is_apart = not last[depth:] or last[depth : depth + 1] != first[depth : depth + 1]
+        return self.path == later.path and self.blocks[-1] < later.blocks[0] and is_apart
 
 
 def _temporaries(nodes: Sequence[Node]) -> dict[Buffer, _Uses]:
@@ -45,7 +52,7 @@ def _temporaries(nodes: Sequence[Node]) -> dict[Buffer, _Uses]:
     # The outputs of one block have one list of indices, so they must shrink alike.
     leaders = {target: block.targets[0] for _, block, _ in placed for target in block.targets}
     found: dict[Buffer, _Uses] = {}
-    for position, block, path in placed:
+    for number, (position, block, path) in enumerate(placed):
         bounds = tuple(bound for loop in path for bound in (*loop.starts, *loop.limits) if bound.reads)
         for access in (*block.accesses, *Block((), (), bounds).accesses) if bounds else block.accesses:
             buffer = access.buffer
@@ -54,6 +61,7 @@ def _temporaries(nodes: Sequence[Node]) -> dict[Buffer, _Uses]:
             common = next((depth for depth, (a, b) in pairs if a is not b or _is_spanned(a, buffer)), len(path))
             uses.path, uses.last = uses.path[:common], position
             uses.accesses.append((access, path))
+            uses.blocks.append(number)
     return {buffer: uses for buffer, uses in found.items() if buffer.slot is None}
 
 
@@ -144,7 +152,7 @@ def _window(buffer: Buffer, at: int, uses: _Uses) -> tuple[Expr, Expr]:
 class _Slot:
     lines: Expr  # unlike its bytes, these cannot overflow, which a maximum would hide
     typical: int  # an estimate of them
-    busy_until: int
+    user: tuple[_Uses, Expr]  # the latest, and the lines that each of its workers has
 
 
 def place_on_cpu(program: LoopProgram, machine: Cpu) -> LoopProgram:
@@ -204,7 +212,7 @@ def _place(
                 shared.add(buffer)
                 continue
         assert fixed is not None or not buffer.is_register, "a whole vector would overrun it"
-        places[buffer] = _take_slot(slots, index.mul(lines, copies), uses), index.mul(size, own)
+        places[buffer] = _take_slot(slots, lines, copies, uses, not shared_bytes), index.mul(size, own)
     sizes = (index.mul(slot.lines, LINE_BYTES) for slot in slots)
     *starts, total = itertools.accumulate(sizes, index.add, initial=index.ZERO)
     start_of = dict(zip(slots, starts, strict=True))
@@ -217,16 +225,19 @@ def _has_threads(path: Iterable[Loop], kind: Kind = Kind.PARALLEL) -> bool:
     return any(loop.kind is kind for loop in path)
 
 
-def _take_slot(slots: list[_Slot], needed: Expr, uses: _Uses) -> _Slot:
+def _take_slot(slots: list[_Slot], lines: Expr, copies: Expr, uses: _Uses, reuses_in_loops: bool) -> _Slot:
     """A free one that is large enough; else the free one that is nearest in size, which grows; else a new one."""
-    free = [slot for slot in slots if slot.busy_until < uses.first]
-    slot = next((one for one in free if needed is one.lines or needed.interval[1] <= one.lines.interval[0]), None)
+    needed, free = index.mul(lines, copies), [slot for slot in slots if slot.user[0].last < uses.first]
+    # Inside a kernel the workers are at different places, so each must get just the lines that it had.
+    cached = [one for one in slots if reuses_in_loops and one.user[1] is lines and one.user[0].end_before(uses)]
+    fitting = (one for one in free if needed is one.lines or needed.interval[1] <= one.lines.interval[0])
+    slot = next(itertools.chain(cached, fitting), None)
     if slot is None and free:
         slot = min(free, key=lambda one: abs(one.typical - estimate.size(needed)))
         # The prover's time would grow fast with a chain of maxima, and it is seldom able to drop one.
         slot.lines = needed if slot.lines.interval[1] <= needed.interval[0] else Op("max", (slot.lines, needed), INT64)
         slot.typical = max(slot.typical, estimate.size(needed))
     elif slot is None:
-        slots.append(slot := _Slot(needed, estimate.size(needed), 0))
-    slot.busy_until = uses.last
+        slots.append(slot := _Slot(needed, estimate.size(needed), (uses, lines)))
+    slot.user = uses, lines
     return slot

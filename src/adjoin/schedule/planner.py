@@ -14,7 +14,7 @@ from adjoin.schedule.cpu import batch_lanes, contractions, hoist, short_rows, sp
 from adjoin.schedule.gpu import contractions as gpu_contractions
 from adjoin.schedule.gpu import fuse as gpu_fuse
 from adjoin.schedule.gpu import tasks as gpu_tasks
-from adjoin.schedule.graph import joins, overwrites, prepare, selections, totals, translate
+from adjoin.schedule.graph import joins, overwrites, prepare, recomputation, selections, totals, translate
 from adjoin.schedule.kernels.overwrites import overwrite_inputs
 from adjoin.schedule.kernels.plan import InStep, Part, Plan, Sizes, step_loop
 from adjoin.schedule.manual import shapes
@@ -47,8 +47,9 @@ _CHOOSE_AXES = (regroup.regroup_axes, axes.unify_axes, axes.merge_axes, wavefron
 CPU = Pipeline(
     graph=(
         prepare.spell_out_stages,
+        recomputation.recompute_transients,
         joins.store_joins_by_pieces,
-        selections.select_in_steps,
+        selections.select_lone_places,
         totals.narrow_integer_totals,
         overwrites.hold_back_on_failure,
     ),

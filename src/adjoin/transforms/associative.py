@@ -147,7 +147,7 @@ def _one_by_one(combine: Combine, items: Sequence[Node], time: Time) -> list[Nod
     is_first = time.is_first(t())
     combined = combine([*map(with_axis, carries)], [*map(with_axis, _chosen(is_first, second, rows))])
     slices = {t: graph.tabulate("t", (time.length,), lambda t: t), **dict(zip(rows, items, strict=True))}
-    return steps(first, carries, _chosen(is_first, rows, _only_row(combined)), slices, time)[1]
+    return steps(first, carries, _chosen(is_first, rows, _only_row(combined)), slices, time)
 
 
 def _doubled(combine: Combine, runs: Sequence[Node], width: int) -> list[Node]:
@@ -183,5 +183,5 @@ def _by_chunks(combine: Combine, items: Sequence[Node], time: Time) -> list[Node
     inits = _rows(heads, _CHUNK, _after(index.sub(start, _CHUNK)), index.le(_CHUNK, start))
     carries, rows = _placeholders("a", inits), _placeholders("b", inits)
     slices = dict(zip(rows, map(chunked, runs), strict=True))
-    _, histories = steps(inits, carries, combine(carries, rows), slices, Time(count, reverse=False))
+    histories = steps(inits, carries, combine(carries, rows), slices, Time(count, reverse=False))
     return _joined(heads, list(map(flat, histories)), length)

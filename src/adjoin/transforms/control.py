@@ -13,14 +13,15 @@ from adjoin.errors import ArgumentError, DTypeError, ShapeError, user_origin
 from adjoin.ir import build, graph, index, logic, reducers, transform
 from adjoin.ir.dtypes import INT64
 from adjoin.ir.expr import Const, Expr
-from adjoin.ir.graph import FOREVER, Role, Stage
+from adjoin.ir.graph import FOREVER, GradientRule, Role, Stage
 from adjoin.ir.limits import LARGEST_SIZE
 from adjoin.ir.requirements import required
 from adjoin.language import callbacks, nesting, overwrites, sizes
 from adjoin.language.scalar import condition, is_integer, of_index, scalar
 from adjoin.language.tensor import Tensor, as_node, as_tensor
 from adjoin.transforms.gates import Gated, gate
-from adjoin.transforms.scan import Time, scan, steps, with_gradient_of
+from adjoin.transforms.gradient import ruled
+from adjoin.transforms.scan import Time, scan, steps
 from adjoin.transforms.step import Nested, Node, Step, common_dtypes, converted, matched, trace
 
 _NOTHING = Nested.of(None, "xs")
@@ -139,7 +140,7 @@ def _while(
     kept = [_selected(test_node(), new, old) for new, old in zip(made, [*carries, count], strict=True)]
 
     time = Time(FOREVER, reverse=False)
-    _, histories = steps([*inits, _number(index.ZERO)], [*carries, count], [*kept, test_node], {}, time)
+    histories = steps([*inits, _number(index.ZERO)], [*carries, count], [*kept, test_node], {}, time)
     complaint = f"the while loop at {user_origin()} was interrupted. Call the function again."
     last = index.sub(FOREVER, 1)
     has_ended = build.op("lt", required(logic.negate(histories[-1](last)), index.ZERO, complaint), index.ONE)
@@ -153,8 +154,13 @@ def _while(
     *results, taken = map(final, histories[:-1])
     if most is not None:
         twins = _counted_loop(replace(step, updates=updates), most, gate("steps", index.maximum(taken(), 0)))
-        results = list(map(with_gradient_of, results, twins))
+        results = list(map(_with_gradient_of, results, twins))
     return step.result(results)
+
+
+def _with_gradient_of(tensor: Node, twin: Node) -> Node:
+    """The values of `tensor`. Its gradient flows into `twin`, which has the same values."""
+    return ruled(tensor, GradientRule("while_loop", (twin,), list, tangent=list))
 
 
 def _number(value: Expr) -> Node:
@@ -183,7 +189,7 @@ def _counted_loop(step: Step, most: int, taken: Node) -> list[Node]:
     numbers, number = graph.tabulate("i", (index.of(most),), lambda t: t), graph.placeholder("i", (), INT64)
     made = _following(step.carries, index.lt(number(), taken()))(step.updates)
     kept = [_selected(index.lt(number(), taken()), new, _zeros(new)) for new in made]
-    _, histories = steps(step.inits, step.carries, kept, {number: numbers}, Time(index.of(most), False))
+    histories = steps(step.inits, step.carries, kept, {number: numbers}, Time(index.of(most), False))
 
     def final(init: Node, history: Node) -> Node:
         # As a sum of one term, whose gradient is a selection and not a scatter.

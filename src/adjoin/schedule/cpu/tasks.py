@@ -19,7 +19,7 @@ from adjoin.ir.expr import TRUE, Expr, Var
 from adjoin.loops.notes import Note
 from adjoin.loops.tree import Block, Buffer, Kind
 from adjoin.machine import Cpu
-from adjoin.schedule.cpu import prefetch
+from adjoin.schedule.cpu import masks, prefetch
 from adjoin.schedule.cpu.exits import plan_exit
 from adjoin.schedule.cpu.register_tiles import plan_register_tiles
 from adjoin.schedule.cpu.sweeps import plan_sweep
@@ -39,7 +39,7 @@ def plan_kernels(group: Group, sizes: Sizes) -> list[Part]:
     planner = _Planner(group, sizes, Splits())
     kernel = planner.plan()
     merges = (Group([nest], group.machine, may_copy=False) for nest in planner.merges.values())
-    return [*planner.clears, kernel, *(merge for one in merges for merge in plan_kernels(one, sizes))]
+    return [*planner.before, kernel, *(merge for one in merges for merge in plan_kernels(one, sizes))]
 
 
 class _Planner:
@@ -51,7 +51,7 @@ class _Planner:
         self.tiles = Tiles(group, self.machine, self.vectors, sizes)
         self.notes: set[Note] = set()
         self.changed: dict[Block, Block] = {}  # those that now write a private copy, or only a worker's own range
-        self.clears, self.merges = list[Part](), dict[object, Nest]()  # one merge for all the results of one shape
+        self.before, self.merges = list[Part](), dict[object, Nest]()  # one merge for all the results of one shape
         self.workers = self._choose_workers(splits)
 
     def _choose_workers(self, splits: Splits) -> Expr:
@@ -69,17 +69,24 @@ class _Planner:
         axes = [] if divides_steps else axes
 
         wanted = self._task_count(axes)
-        tiles = {} if divides_steps else self.tiles.sizes(self._task_sizes(axes, wanted))
+        mask = masks.find_mask(group, axes) if group.is_chain else None
+        tiles = {} if divides_steps else self.tiles.sizes(self._task_sizes(axes, wanted), mask and mask.axis)
+        if group.is_chain and self._takes_too_much(axes, tiles, bool(mask)):
+            # So the threads divide each nest of each tile.
+            divides_steps, axes, tiles = True, [], self.tiles.sizes({})
         tasks = self._cut_tasks(axes, wanted, tiles if len(group.nests) > 1 or group.scans else {})
         for targets in dict.fromkeys(block.targets for axis in tasks for block in group.contended(axis)):
             self._privatise(targets, tasks)
         order = [*(tasks[axis] for axis in group.axes if axis in tasks), *([] if owned is None else [self._own(owned)])]
         kinds = dict.fromkeys(order, Kind.PARALLEL)
         self.notes |= {Note.THREADS} if kinds else set()
-        self.notes |= {Note.FUSE_TILES} if len(group.nests) > 1 and not group.scans else set()
+        if len(group.nests) > 1 and not group.scans:
+            self.notes.add(Note.CHAIN if group.is_chain else Note.FUSE_TILES)
 
         tiled = {axis: loop for axis, size in tiles.items() for loop in self._cut(axis, size)}
         order += tiled.values()
+        if mask and not divides_steps and mask.suits(group, tiled):
+            self._skip_masked(mask)
         innermost = [prefetch.Tile(axis, self.splitter.splits.remaining[axis]) for axis in tiled][-1:]
         prefetches = prefetch.plan_prefetches(group, self.machine, self.vectors, *innermost)
 
@@ -121,10 +128,27 @@ class _Planner:
         has_rows = estimate.points(axes) >= TUNING.fewest_scan_rows * self.machine.threads
         return bool(axes) and (has_rows or weights <= self.machine.l2_bytes)
 
+    def _takes_too_much(self, axes: Sequence[Var], tiles: Mapping[Var, Expr], is_masked: bool) -> bool:
+        """Whether a chain's workers cannot each have their own tile, and their own copies of its results."""
+        copied = max((parallel.copied_bytes(self.group, axis) for axis in axes), default=0)
+        room = TUNING.dwarfed_caches * self.machine.l2_bytes
+        if is_masked:
+            # Only a worker with its own tile gains by skipping a part, so it may have more.
+            whole = max(map(estimate.bytes_of, self.group.private))
+            room = max(2 * room, whole // TUNING.masked_share // self.machine.threads)
+        return bool(axes) and copied * TUNING.tasks_per_worker + self.tiles.private_bytes(tiles) > room
+
+    def _skip_masked(self, mask: masks.Mask) -> None:
+        self.before += (k for one in mask.checks for k in plan_kernels(Group([one], self.machine), self.sizes))
+        self.splitter.splits = replace(self.splitter.splits, window=mask.window(self.splitter.splits))
+        self.notes.add(Note.MASK)
+
     def _task_count(self, axes: Sequence[Var]) -> Expr:
         group = self.group
         # A scan's rows use the same weights and the same walk through memory, so a task takes as many as it can.
         takes_all = (group.scans or group.main.times) and (group.contractions or any(map(group.is_contiguous, axes)))
+        # So does a task in a tile of a chain, each of which fetches all of one operand.
+        takes_all = takes_all or (group.contractions and not group.may_copy)
         each = 1 if takes_all else TUNING.tasks_per_worker
         # One task for one worker, and `each` apiece for more.
         return index.minimum(index.mul(self.workers, each), index.sub(index.mul(self.workers, 2 * each), 2 * each - 1))
@@ -157,7 +181,7 @@ class _Planner:
                 spent = index.maximum(index.mul(*(task.size for task in tasks.values())), 1)
                 count = index.minimum(count, index.floordiv(parallel.copies_allowed(self.group, block), spent))
             unit = units.get(axis, index.of(self.tiles.granule(axis)))
-            in_all = parts(axis.size, unit)
+            in_all = parts(index.mul(*graph.extents(self.splitter.splits.left([axis]))), unit)
             in_task = index.ceildiv(in_all, self.sizes("tasks", count))
             if not contended and not tasks and not self.group.scans:
                 in_task = _balanced(in_task, in_all, self.workers)
@@ -194,7 +218,7 @@ class _Planner:
         if first.is_scatter:
             element = Var("i", row)
             clear = Block(copies, (task, element), reducer.identity, stages=(copies[0].name,))
-            self.clears += plan_kernels(Group([Nest((task, element), (clear,))], self.machine), self.sizes)
+            self.before += plan_kernels(Group([Nest((task, element), (clear,))], self.machine), self.sizes)
         values = tuple(copy(task, index.flatten(axes, shape)) for copy in copies)
         over = frozenset([task] if first.over else [])
         total = Block(targets, axes, values, TRUE, reducer, over, first.stages[-1:])

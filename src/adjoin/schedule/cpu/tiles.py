@@ -29,6 +29,8 @@ class Tiles:
         group, main = self.group, self.group.main
         if panels := [contraction.panel for contraction in group.contractions if contraction.column is axis]:
             return math.lcm(*panels)
+        if group.is_chain:
+            return max([1, *(one.height for one in group.contractions if axis in one.rows[-1:])])
         if isinstance(main, TiledContraction) and not group.scans:
             return main.height if axis in main.rows[-1:] else 1
         vector = self.vectors[main]
@@ -47,9 +49,12 @@ class Tiles:
             bool(group.timing) and not group.contractions and any(group.time in (v.axis, v.along) for v in transposing)
         )
 
-    def sizes(self, largest: Mapping[Var, Expr]) -> dict[Var, Expr]:
-        """Outermost first. `largest` limits some of them, so that there are enough for the threads."""
-        group, axes = self.group, self.group.axes
+    def sizes(self, largest: Mapping[Var, Expr], whole: Var | None = None) -> dict[Var, Expr]:
+        """Outermost first. `largest` limits some of them, so that there are enough for the threads.
+
+        The axis `whole` is not cut.
+        """
+        group, axes = self.group, [axis for axis in self.group.axes if axis is not whole]
         if group.scans:
             if any(contraction.times for contraction in group.contractions):
                 return self._filling(index.of(TUNING.scan_rows), axes, largest)
@@ -57,6 +62,8 @@ class Tiles:
                 return self._filling(index.of(TUNING.strands), axes, largest)
             if self._transposes_time():
                 return self._filling(index.ONE, axes, largest)
+        elif group.is_chain:
+            return self._of_chain(axes, largest)
         elif len(group.nests) == 1:
             return self._of_accumulators()
         elif group.contractions:
@@ -75,6 +82,37 @@ class Tiles:
             wide = index.minimum(index.floordiv(self.machine.l2_bytes // 2, footprint), TUNING.widest_strip)
             room = index.maximum(room, index.minimum(wide, axis.size))
         return self._filling(room, axes, largest)
+
+    def _of_chain(self, axes: list[Var], largest: Mapping[Var, Expr]) -> dict[Var, Expr]:
+        """The temporaries stay in the second cache, or else are as large as the operands that each tile fetches."""
+        group = self.group
+        matrix = [axis for axis in axes if not group.is_batch(axis)]
+        columns = [axis for axis in matrix if any(one.column is axis for one in group.contractions)][: len(matrix) - 1]
+        sizes = self._filling(index.of(TUNING.epilogue_columns), columns[:1], largest)
+        row = self.private_bytes(dict.fromkeys(axes, index.ONE) | sizes)
+        steady = {
+            access.buffer: nest.bytes_touched(access, axes)
+            for nest in group.nests
+            for access, moves in nest.strides.items()
+            if moves.keys().isdisjoint(matrix)
+        }
+        # Where each worker has tiles of its own, they must share the last cache.
+        most = TUNING.chain_caches * self.machine.l2_bytes if largest else math.inf
+        rows = int(max(self.machine.l2_bytes // 2, min(sum(steady.values()), most))) // row
+        rows = min(max(rows, TUNING.fewest_chain_rows), TUNING.most_chain_rows)
+        others = sorted((axis for axis in axes if axis not in sizes), key=matrix.__contains__)
+        return self._filling(index.of(rows), others, largest) | sizes
+
+    def private_bytes(self, tiles: Mapping[Var, Expr]) -> int:
+        """Of a chain's temporaries, for one tile."""
+        found = {
+            access.buffer: nest.bytes_touched(access, tiles)
+            * math.prod(min(estimate.size(size), estimate.size(a.size)) for a, size in tiles.items() if a in moves)
+            for nest in self.group.nests
+            for access, moves in nest.strides.items()
+            if access.is_write and access.buffer in self.group.private
+        }
+        return max(sum(found.values()), 1)
 
     def _of_accumulators(self) -> dict[Var, Expr]:
         """Accumulators along a row are read for every term."""

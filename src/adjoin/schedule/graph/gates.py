@@ -20,7 +20,7 @@ from adjoin.tuning import TUNING
 
 def where_needed(stages: Sequence[Stage], stored: Container[Source]) -> dict[Stage, Expr]:
     """For the stages that are worth skipping, a condition on their axes that holds wherever anything reads them."""
-    if not any(stage.role for stage in stages):
+    if not any(stage.role in (Role.GATE, Role.TEST) for stage in stages):
         return {}
     reads = [(stage, read, need) for stage in reversed(stages) for read, need in _reads(stage)]
     # A stage on a cycle is read by stages before it. So guess from all readers, and then drop what any does not imply.

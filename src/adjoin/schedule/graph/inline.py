@@ -35,12 +35,13 @@ def choose_inlined(
     depths = Counter(stage for scan in scans for stage in scan.stages)
     entering = {read.stage for scan in scans for read in scan.carried if not read.stage.is_backward}
     costs: dict[Source, int] = {}
+    slices = _slices_of_histories(stages, scans)
     for stage in stages:
         if isinstance(stage, Compute) and stage.reducer is None:
             for tensor, value in zip(stage.outputs, stage.values, strict=True):
                 cost = _cost(value, stage.axes, costs)
                 is_cheap = cost <= (TUNING.cheaper_than_a_history if tensor in recomputed else estimate.CHEAP)
-                is_needed = tensor in stored or tensor in delayed or stage.role is not None
+                is_needed = tensor in stored or tensor in delayed or stage.role is not None or stage in slices
                 if tensor in remembered and tensor not in forced:
                     is_needed = is_needed or _is_smaller_than_its_sums(tensor, costs)
                 is_cheap = is_cheap and not _is_padded_for_a_window(stage, value, readers[tensor])
@@ -77,6 +78,23 @@ def _read_by_other_scans(scans: Sequence[Cycle], delayed: Container[Tensor]) -> 
         if tensor.stage not in scan.time
     ]
     return set(walk(read, sources, is_elementwise)), kept.intersection(walk(read, sources))
+
+
+def _slices_of_histories(stages: Sequence[Stage], scans: Sequence[Cycle]) -> set[Stage]:
+    """The first stages that take only a little of each step of a large history. With those stored, it can be folded."""
+    stepping = {stage for scan in scans for stage in scan.stages}
+    histories, found = set(filter(_is_large, stepping)), set[Stage]()
+    for stage in stages if histories else ():
+        sizes = [estimate.bytes_of(tensor) for tensor in stage.inputs if tensor.stage in histories]
+        if sizes and stage not in stepping and stage.step_axis is not None and not stage.reducer:
+            is_small = estimate.bytes_of(stage.outputs[0]) * TUNING.least_spared <= max(sizes)
+            (found if is_small else histories).add(stage)
+    return found
+
+
+def _is_large(stage: Stage) -> bool:
+    is_finite = graph.FOREVER not in stage.shape
+    return is_finite and estimate.bytes_of(stage.outputs[0]) >= TUNING.dwarfed_caches * TUNING.usual_cache
 
 
 def _is_smaller_than_its_sums(tensor: Tensor, inlined: Container[Source]) -> bool:

@@ -1,8 +1,8 @@
-"""Makes a selection of each scatter in a step that writes one place, such as the gradient of `table[k]`.
+"""Makes a selection of a scatter to one place, such as the gradient of `table[k]`, in a step or a vast tensor.
 
     d[t, k[t], c] += g[t, c]        ->      d[t, r, c] = g[t, c] if r == k[t] else 0
 
-That has no history to clear, and shows which part of a carry the step changes.
+That has nothing to clear or to store, and shows which part of a carry the step changes.
 """
 
 from __future__ import annotations
@@ -14,19 +14,22 @@ from adjoin.ir import build, graph, logic, transform
 from adjoin.ir.expr import Expr, Var
 from adjoin.ir.graph import Scatter, Stage, Tensor, Update
 from adjoin.ir.rewrite import substitute_all
+from adjoin.recompute.vast import vast_stages
 from adjoin.schedule.request import Request
 
 
-def select_in_steps(request: Request) -> Request:
+def select_lone_places(request: Request) -> Request:
     stages = graph.stages(request.outputs)
     if request.directives or not any(map(_has_one_place, stages)):
         return request
-    stepping = {stage for part in graph.parts(request.outputs) if part[1:] for stage in part}
-    stepping |= {source for stage in stepping for source in graph.producers(stage)}
+    wanted = {stage for part in graph.parts(request.outputs) if part[1:] for stage in part}
+    wanted |= {source for stage in wanted for source in graph.producers(stage)}
+
+    wanted.update(vast_stages(request.outputs, request.machine.nearby_bytes))
 
     def changed(stage: Stage, copies: transform.Copies) -> Sequence[Tensor]:
         copy = transform.rebuilt(stage, stage.updates, copies, stage.shape)
-        if stage not in stepping or not _has_one_place(stage):
+        if stage not in wanted or not _has_one_place(stage):
             return copy.outputs
         axes = graph.axes_for(stage.shape)
         total = functools.reduce(functools.partial(build.op, "add"), (_selected(copy, u, axes) for u in copy.updates))

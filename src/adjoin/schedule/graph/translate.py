@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from adjoin.ir import build, cycles, graph, index, logic
 from adjoin.ir.cycles import Cycle
 from adjoin.ir.expr import FALSE, TRUE, Expr, Load, Node, Source, Var, postorder
-from adjoin.ir.graph import Compute, Input, Stage, State, Tensor, Update
+from adjoin.ir.graph import Compute, Input, Role, Stage, State, Tensor, Update
 from adjoin.ir.rewrite import rewrite, substitute, substitute_all, with_operands
 from adjoin.ir.walks import walk
 from adjoin.loops.notes import Note
@@ -87,8 +87,9 @@ class _Translator:
             shape = _without_units(tensor.shape, tensor.shape)
             slot, rings = self._slots.get(tensor), tuple(sorted(self._rings[tensor.stage]))
             scope = self._directives.get(tensor.stage, Directives()).scope
+            role, is_twin = tensor.stage.role, tensor.stage.is_twin
             self._buffers[tensor] = Buffer(
-                tensor.name, shape, tensor.dtype, slot, rings=rings, role=tensor.stage.role, scope=scope
+                tensor.name, shape, tensor.dtype, slot, rings=rings, role=role, is_twin=is_twin, scope=scope
             )
         return self._buffers[tensor]
 
@@ -106,7 +107,7 @@ class _Translator:
         targets = tuple(map(self.buffer, stored))
         updates = [update for update in stage.updates if keeps_axes or not update.is_empty]
         nests = [self._nest(stage, update, stored, keeps_axes) for update in updates]
-        if stage.reducer and not (nests and isinstance(stage, Compute)):
+        if stage.reducer and not (nests and (isinstance(stage, Compute) or stage.role is Role.CHECKPOINT)):
             nests.insert(0, self._clearing(stage, targets))
         return nests
 
@@ -152,6 +153,7 @@ class _Translator:
             }
             *exprs, guard = rewrite([*exprs, guard], known.get, lambda node: node.reads)
         targets, values, reducer = tuple(map(self.buffer, stored)), tuple(exprs[len(indices) :]), stage.reducer
+        reducer = None if stage.role is Role.CHECKPOINT else reducer
         over = frozenset(stage.reduce_axes).intersection(axes) if isinstance(stage, Compute) else frozenset()
         notes = frozenset([Note.INLINE] if names else [])
         guard, places = logic.both(needed, guard), tuple(exprs[: len(indices)])

@@ -25,6 +25,28 @@ def parts(extent: Expr, size: Expr) -> Expr:
 
 
 @dataclass(frozen=True)
+class Window:
+    """The part of an axis that one tile needs, counted in granules. No vector may span two of those."""
+
+    axis: Var
+    start: Expr
+    stop: Expr
+    granule: int
+
+    def around(self, loop: Loop, value: Expr, outside: Collection[Var]) -> Loop:
+        """The loop with those of its iterations that meet the window. `value` is the axis, in terms of the loops."""
+        step = index.stride(value, loop.var)
+        assert step is not None
+        reach = index.static(index.mul(step, loop.var.size))
+        if step is index.ZERO or (reach and self.granule % reach == 0):
+            return loop
+        first = substitute(value, {var: index.ZERO for var in value.free if var.extent and var not in outside})
+        start, stop = (index.sub(index.mul(end, self.granule), first) for end in (self.start, self.stop))
+        starts = () if self.start is index.ZERO else (index.floordiv(start, step),)
+        return replace(loop, starts=starts, limits=(*loop.limits, index.ceildiv(stop, step)), never_empty=False)
+
+
+@dataclass(frozen=True)
 class Splits:
     """How axes have been cut."""
 
@@ -33,6 +55,7 @@ class Splits:
     remaining: Mapping[Var, Var | None] = field(default_factory=dict)  # the loop that is left of an axis in a tile
     foreign: frozenset[Var] = frozenset()  # loops that no room may limit, such as those of another stage
     divergent: frozenset[Var] = frozenset()  # loops over threads, which must not differ in how long others run
+    window: Window | None = None
 
     def left(self, axes: Iterable[Var]) -> list[Var]:
         """The loops that run over `axes` inside one tile."""
@@ -56,7 +79,8 @@ class Splits:
             if limit is not var.size and not index.proves_le(var.size, limit, facts):
                 limits[limit] = None
                 never_empty = never_empty and (is_entered or limit.interval[0] >= 1)
-        return Loop(var, limits=tuple(limits), never_empty=never_empty)
+        loop, window = Loop(var, limits=tuple(limits), never_empty=never_empty), self.window
+        return window.around(loop, self.values.get(window.axis, window.axis), outside) if window else loop
 
     def conditions(self, order: Sequence[Var]) -> list[Expr]:
         """What must hold at a point, beyond the limits of the loops for `order`."""

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 
 from adjoin.ir.walks import walk
 from adjoin.loops.tree import Buffer
+from adjoin.schedule.nests.delays import delay_twins
 from adjoin.schedule.nests.nest import Nest
 from adjoin.tuning import TUNING
 
@@ -22,11 +23,11 @@ class _Cluster:
     producers: set[int] = field(default_factory=set)
 
 
-def cluster_nests(nests: Sequence[Nest], *rounds: Test, backward_rounds: int = 0) -> list[list[Nest]]:
+def cluster_nests(nests: Sequence[Nest], *rounds: Test, backward_rounds: Container[int] = ()) -> list[list[Nest]]:
     """Groups of `nests`, producers first. In each round, a nest's group joins those that the test allows.
 
     The test is given an earlier group that touches the same buffers, then the nest's own.
-    The first `backward_rounds` take the nests from the last to the first.
+    The `backward_rounds` take the nests from the last to the first.
     """
     clusters = [_Cluster([number], 1 << number) for number in range(len(nests))]
     writers: dict[Buffer, list[int]] = defaultdict(list)
@@ -43,6 +44,8 @@ def cluster_nests(nests: Sequence[Nest], *rounds: Test, backward_rounds: int = 0
             users[buffer].append(number)
         for buffer in nest.written:
             writers[buffer].append(number)
+    delay_twins(nests, [cluster.producers for cluster in clusters])
+    for own in walk(clusters, lambda cluster: [clusters[producer] for producer in cluster.producers]):
         for producer in own.producers:
             own.ancestors |= clusters[producer].ancestors | 1 << producer
 
@@ -51,7 +54,7 @@ def cluster_nests(nests: Sequence[Nest], *rounds: Test, backward_rounds: int = 0
 
     live = set(clusters)
     for round_, allows in enumerate(rounds):
-        for number in range(len(nests))[:: -1 if round_ < backward_rounds else 1]:
+        for number in range(len(nests))[:: -1 if round_ in backward_rounds else 1]:
             common_bytes: dict[_Cluster, int] = defaultdict(int)
             for other, size in in_common[number].items():
                 common_bytes[clusters[other]] = max(size, common_bytes[clusters[other]])

@@ -16,7 +16,8 @@ from adjoin.schedule.nests.nest import Nest, StepLoop, TiledContraction, leaves
 
 class Group:
     """Unless it `may_copy`, tasks may not have partial results, which need a kernel of their own to be merged. If it
-    `is_transposed`, only its temporaries lie along its innermost axis, and the call's arrays lie across that.
+    `is_transposed`, only its temporaries lie along its innermost axis, and the call's arrays lie across that. A
+    chain has the temporaries that are `private` to it.
     """
 
     def __init__(
@@ -25,9 +26,11 @@ class Group:
         machine: Machine,
         may_copy: bool = True,
         is_transposed: bool = False,
+        private: frozenset[Buffer] = frozenset(),
     ) -> None:
         self.members, self.nests, self.machine = members, leaves(members), machine
         self.may_copy, self.is_transposed = may_copy, is_transposed
+        self.private, self.is_chain = private, bool(private)
         self.scans = [member for member in members if isinstance(member, StepLoop)]
         self.contractions = [nest for nest in self.nests if isinstance(nest, TiledContraction)]
         self.main = max(self.nests, key=lambda nest: (bool(nest.times), nest.points, nest.cost))
@@ -93,6 +96,10 @@ class Group:
 
     def is_contiguous(self, axis: Var) -> bool:
         return axis is self.main.layout[-1] and not isinstance(self.main, TiledContraction) and not self.is_transposed
+
+    def is_batch(self, axis: Var) -> bool:
+        """Whether no contraction reuses an operand along it."""
+        return not any(axis in (*one.rows, one.column, *one.terms) for one in self.contractions)
 
     def contended(self, axis: Var) -> list[Block]:
         """The blocks that may write one element from two positions of `axis`."""

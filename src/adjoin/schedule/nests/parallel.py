@@ -29,6 +29,11 @@ def copies_allowed(group: Group, block: Block) -> Expr:
     return index.floordiv(index.mul(*(axis.size for axis in nest.axes)), size)
 
 
+def copied_bytes(group: Group, axis: Var) -> int:
+    """Of the results that each task along `axis` would need its own copy of."""
+    return sum(map(estimate.bytes_of, {target for block in group.contended(axis) for target in block.targets}))
+
+
 def pieces(group: Group, *axes: Var) -> int:
     """An estimate of how many tasks these axes can give."""
     return math.prod(_pieces(group, axis) for axis in axes)
@@ -39,6 +44,8 @@ def _pieces(group: Group, axis: Var) -> int:
     count = estimate.size(axis.size)
     if group.is_contiguous(axis):
         count = count // TUNING.least_span if len(group.main.axes) > 1 or not axis.size.free else count
+    elif group.is_chain:
+        count //= 1 if group.is_batch(axis) else TUNING.fewest_chain_rows
     elif isinstance(main := group.main, TiledContraction) and not group.scans:
         count //= main.panel if axis is main.column else 2 * main.height if axis in main.rows[-1:] else 1
     if not group.may_copy and group.contended(axis):
@@ -60,6 +67,8 @@ def parallel_axes(group: Group) -> list[Var]:
     """The axes to divide among threads, best first."""
 
     def rank(axis: Var) -> tuple[bool, bool, float, bool]:
+        if group.is_chain:
+            return False, bool(group.contended(axis)), copied_bytes(group, axis), group.axes[-1] is axis
         if not isinstance(main := group.main, TiledContraction) or group.scans:
             return group.is_contiguous(axis), bool(group.contended(axis)), 0, False
         # Each task reads all of one operand, so it takes a part of the larger; or of both, if the sum is long.
@@ -72,6 +81,9 @@ def parallel_axes(group: Group) -> list[Var]:
     for axis in sorted(group.axes, key=rank):
         if pieces(group, axis) > 1:
             enough = pieces(group, *chosen) >= (1 if group.scans else TUNING.tasks_per_worker) * group.machine.workers
+            # A chain's copies are dear, so a batch that is shared out evenly will do.
+            is_even = group.is_chain and chosen and not pieces(group, *chosen) % group.machine.workers
+            enough = enough or bool(is_even and group.contended(axis))
             # A symbolic axis may turn out short, so one more stands by if it needs no more copies.
             stands_by = len(chosen) == 1 and chosen[0].size.free and rank(axis)[1] <= rank(chosen[0])[1]
             if not enough or stands_by:

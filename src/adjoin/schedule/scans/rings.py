@@ -66,7 +66,9 @@ def _fold(group: Group, chunk: int, uses: Uses, segment: Segment, rings: Rings) 
         size = (is_needed and targets[0].period) or time.size
         if not is_needed and (lag or outside or time.size is FOREVER):
             users = [member for member in group.members if not (member.read | member.written).isdisjoint(targets)]
-            is_in_step = len(users) == 1 and isinstance(users[0], StepLoop) and users[0].backward == group.is_backward
+            is_in_step = len(users) == 1 and isinstance(users[0], StepLoop)
+            # A loop that runs against the chunks starts afresh in each, but its last step is not the one that is left.
+            is_in_step = is_in_step and (users[0].backward == group.is_backward or not outside)  # type: ignore[attr-defined]
             size = index.ONE if is_updated else index.of(_rounded(int(lag) + (1 if is_in_step else chunk)))
         for target in targets if at is not None and size is not time.size else ():
             ring, rows = rings.get(target, target), time.size if index.proves_le(time.size, size) else size

@@ -24,7 +24,7 @@ from typing import TypeGuard
 from adjoin.ir import estimate, index, walks
 from adjoin.ir.dependences import Dependence, timing
 from adjoin.ir.expr import Expr, Load, Var
-from adjoin.ir.graph import FOREVER
+from adjoin.ir.graph import FOREVER, Role
 from adjoin.ir.rewrite import replace_loads
 from adjoin.loops.notes import Note
 from adjoin.loops.tree import Access, Buffer
@@ -85,18 +85,57 @@ def fuse_small_scans(units: list[Nest], segment: Segment) -> list[Nest]:
 
 def gather_chunks(units: list[Nest], segment: Segment) -> list[Nest]:
     position = {unit: at for at, unit in enumerate(units)}
+    foldable = _foldable(units, segment)
+
+    def as_one(first: list[Nest], second: list[Nest]) -> Group | None:
+        is_linked = _has_steps(first + second) and (_feeds(first, second) or _feeds(second, first))
+        if not is_linked or len(first) + len(second) > TUNING.most_in_chunk:
+            return None
+        fused = Group(sorted(first + second, key=position.__getitem__), segment.machine)
+        return fused if fused.timing else None
 
     def allows(first: list[Nest], second: list[Nest]) -> bool:
-        scans = [Group(part, segment.machine) for part in (first, second) if _has_steps(part)]
-        is_linked = bool(scans) and (_feeds(first, second) or _feeds(second, first))
-        if not is_linked or len(first) + len(second) > TUNING.most_in_chunk:
+        scans = (Group(part, segment.machine) for part in (first, second) if _has_steps(part))
+        return bool(fused := as_one(first, second)) and (is_well_divided(fused) or not any(map(_needs_threads, scans)))
+
+    def saves_a_history(first: list[Nest], second: list[Nest]) -> bool:
+        """A history is folded only if all its readers run with its scan, which is worth even the threads."""
+        written = [{buffer for unit in part for buffer in unit.written} for part in (first, second)]
+        largest = max((estimate.bytes_of(one) for one in written[0] | written[1] if one.rings), default=0)
+        handed = (own & unit.read for own, part in zip(written, (second, first), strict=True) for unit in part)
+        if not any(estimate.bytes_of(one) * TUNING.least_spared > largest > 0 for some in handed for one in some):
             return False
-        fused = Group(sorted(first + second, key=position.__getitem__), segment.machine)
-        return fused.timing is not None and (is_well_divided(fused) or not any(map(_needs_threads, scans)))
+        fused = as_one(first, second)
+        return bool(fused and fused.timing and (fused.timing.period or not foldable.isdisjoint(set.union(*written))))
 
     # Going backward gathers chains of producers, and going forward chains of consumers.
-    groups = cluster_nests(units, allows, allows, backward_rounds=1) if _has_steps(units) else [[u] for u in units]
+    rounds = [saves_a_history] * 2 * bool(foldable or _has_periods(units, segment)) + [allows, allows]
+    backward = range(0, len(rounds), 2)
+    groups = cluster_nests(units, *rounds, backward_rounds=backward) if _has_steps(units) else [[u] for u in units]
     return [joined(ChunkLoop, group) if _has_steps(group) else group[0] for group in groups]
+
+
+def _foldable(units: Sequence[Nest], segment: Segment) -> set[Buffer]:
+    """The histories that have checkpoints, and the large ones of which each reader outside the scan keeps little."""
+    checkpoints = [nest for nest in leaves(units) if any(buffer.role is Role.CHECKPOINT for buffer in nest.written)]
+    least = TUNING.dwarfed_caches * segment.machine.nearby_bytes
+    loops = [unit for unit in units if isinstance(unit, StepLoop) and unit.time.size is not FOREVER]
+    large = {one for loop in loops for one in loop.written if one.rings and estimate.bytes_of(one) >= least}
+
+    def keeps_little(reader: Nest, history: Buffer) -> bool:
+        is_small = sum(map(estimate.bytes_of, reader.written)) * TUNING.least_spared <= estimate.bytes_of(history)
+        return is_small and reader.read & large == {history} and not isinstance(reader, StepLoop)
+
+    found = {buffer for nest in checkpoints for buffer in nest.read if buffer.rings}
+    for history in (one for one in large if one.slot is None and one not in segment.live_out):
+        if all(keeps_little(unit, history) for unit in units if history in unit.read - unit.written):
+            found.add(history)
+    return found
+
+
+def _has_periods(units: Sequence[Nest], segment: Segment) -> bool:
+    timings = (Group([unit], segment.machine).timing for unit in units if isinstance(unit, StepLoop))
+    return any(timing and timing.period for timing in timings)
 
 
 def _needs_threads(scan: Group) -> bool:

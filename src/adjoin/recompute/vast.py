@@ -1,0 +1,89 @@
+"""A *vast* tensor outgrows the caches, and is far larger than any that it is computed from, as `q @ k.T` is.
+
+The planner never stores one whole if all its readers can run on a few rows at a time (`schedule/cpu/chains.py`). A
+reader that must wait for other work on all the rows gets a twin.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from adjoin.ir import estimate, graph, index
+from adjoin.ir.expr import Source
+from adjoin.ir.graph import Stage, Tensor
+from adjoin.recompute.twins import Transients
+from adjoin.tuning import TUNING
+
+Array = TypeVar("Array", bound=Source)
+Item = TypeVar("Item", bound=Hashable)
+
+
+def vast_among(made: Iterable[tuple[Array, Iterable[Array]]], cache_bytes: int) -> set[Array]:
+    """`made` has each candidate with what it is computed from, producers first."""
+    origins: dict[Array, int] = {}  # the bytes of the largest array behind each that is not itself vast
+    for array, sources in made:
+        origin = max((origins[one] if one in origins else estimate.bytes_of(one) for one in sources), default=0)
+        # With two symbolic axes it grows faster than any input, however small it is guessed to be.
+        is_quadratic = sum(bool(extent.free) for extent in array.shape) > 1
+        if estimate.bytes_of(array) >= max(TUNING.vast_ratio * origin, 0 if is_quadratic else cache_bytes):
+            origins[array] = origin
+        else:
+            origins.pop(array, None)
+    return set(origins)
+
+
+def vast_stages(outputs: Sequence[Tensor], cache_bytes: int) -> dict[Stage, int]:
+    """Those that are not dear to compute again, each with a bit for every first one that it is computed from."""
+    alone = [stage for [stage, *others] in graph.parts(outputs) if not others and len(stage.outputs) == 1]
+    candidates = [stage for stage in alone if stage.updates and not stage.role and stage.outputs[0] not in outputs]
+    sums: dict[Stage, int] = {}  # the reductions on the way to each. A second would mean a network of several layers
+
+    def made() -> Iterable[tuple[Tensor, Sequence[Tensor]]]:
+        for stage in candidates:
+            size = estimate.bytes_of(stage.outputs[0]) // TUNING.vast_ratio
+            behind = (sums.get(one.stage, 0) for one in stage.inputs if estimate.bytes_of(one) > size)
+            sums[stage] = max(behind, default=0) + bool(stage.reducer)
+            if sums[stage] <= 1 and graph.FOREVER not in index.mul(*stage.shape).free:
+                yield stage.outputs[0], stage.inputs
+
+    vast, roots = vast_among(made(), TUNING.dwarfed_caches * cache_bytes), dict[Stage, int]()
+    for stage in (stage for stage in candidates if stage.outputs[0] in vast):
+        roots[stage] = _union(roots, graph.producers(stage)) | (1 << len(roots) if stage.reducer else 0)
+    return roots
+
+
+@dataclass(frozen=True)
+class _Vast(Transients):
+    waits: Mapping[Stage, int] = field(default_factory=dict)  # the roots of which a stage needs all the rows first
+    roots: Mapping[Stage, int] = field(default_factory=dict)
+
+    def is_late(self, reader: Stage, source: Stage) -> bool:
+        return bool(self.waits.get(reader, 0) & self.roots[source] & ~self.waits[source])
+
+    def is_result(self, stage: Stage) -> bool:
+        return False
+
+
+def read_late(outputs: Sequence[Tensor], cache_bytes: int) -> Transients:
+    """A reader is late if a reduction or a scan which reads nothing vast comes between it and the tensor."""
+    roots = vast_stages(outputs, cache_bytes)
+    follows: dict[Stage, int] = {}
+    waits: dict[Stage, int] = {}
+    stepping: list[Stage] = []
+    for part in graph.parts(outputs) if roots else ():
+        sources = [source for stage in part for source in graph.producers(stage)]
+        behind = _union(follows, [*sources]) | _union(roots, part)
+        is_barrier = len(part) > 1 or (part[0].reducer and part[0] not in roots and roots.keys().isdisjoint(sources))
+        follows |= dict.fromkeys(part, behind)
+        waits |= dict.fromkeys(part, behind if is_barrier else _union(waits, sources))
+        stepping += part if len(part) > 1 else ()
+    # A loop would read a twin at every step, so that would be stored too.
+    return _Vast(roots, waits=waits | dict.fromkeys(stepping, 0), roots=roots)
+
+
+def _union(bits: Mapping[Item, int], items: Collection[Item]) -> int:
+    return functools.reduce(operator.or_, (bits.get(item, 0) for item in items), 0)

@@ -1,0 +1,26 @@
+"""Gives twins to the late readers of what should not be kept. `adjoin/recompute` has the policies and the rewrite."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from adjoin.ir import graph
+from adjoin.recompute import histories, twins, vast
+from adjoin.schedule.request import Request
+
+
+def recompute_transients(request: Request) -> Request:
+    """A twin may itself hold a scan with a period, or a vast tensor, so each policy sees the result of the last."""
+    cache = request.machine.nearby_bytes
+    request = _applied(request, lambda r: twins.checkpointed(graph.stages(r.outputs)))
+    while (inner := _applied(request, lambda r: histories.restarted_scans(r.outputs, cache))) is not request:
+        request = inner
+    return _applied(request, lambda r: vast.read_late(r.outputs, cache))
+
+
+def _applied(request: Request, policy: Callable[[Request], twins.Transients]) -> Request:
+    transients = policy(request)
+    is_by_hand = any(stage in transients.stages for stage in request.directives)
+    if not transients.stages or is_by_hand or not transients.is_read_late(graph.stages(request.outputs)):
+        return request
+    return request.redirected(twins.with_twins(request.outputs, transients, stores_results=True))

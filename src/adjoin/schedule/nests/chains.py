@@ -1,0 +1,70 @@
+"""Finds the *chains*: nests that hand one another a vast tensor, and can all run on a few of its rows at a time.
+
+    s[i, j] += q[i, k] * w[j, k], over k                group, in tiles of i
+    t[i] += exp(s[i, j]), over j                ->          (the same three nests)
+    y[i, d] += exp(s[i, j]) / t[i] * v[j, d], over j
+
+Then only a tile of `s` ever exists. That outweighs all that ordinary fusion minds, such as a second contraction.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from adjoin.ir import estimate, walks
+from adjoin.loops.tree import Buffer
+from adjoin.recompute.vast import vast_among
+from adjoin.schedule.nests.group import Group
+from adjoin.schedule.nests.nest import Compound, Nest, Segment
+from adjoin.schedule.nests.parallel import is_well_divided
+from adjoin.tuning import TUNING
+
+
+def find_chains(nests: Sequence[Nest], segment: Segment) -> list[list[Nest]]:
+    """No two have a nest in common."""
+    writers: dict[Buffer, list[Nest]] = defaultdict(list)
+    readers: dict[Buffer, list[Nest]] = defaultdict(list)
+    for nest in nests:
+        for access in nest.accesses:
+            (writers if access.is_write else readers)[access.buffer].append(nest)
+
+    def is_own(buffer: Buffer) -> bool:
+        is_plain = not any(isinstance(user, Compound) or user.times for user in writers[buffer] + readers[buffer])
+        return is_plain and buffer.slot is None and buffer not in segment.live_out
+
+    made = ((buffer, nest.read) for nest in nests for buffer in nest.written if is_own(buffer))
+    vast = vast_among(made, TUNING.least_chained * segment.machine.nearby_bytes)
+
+    def sharing(nest: Nest) -> Iterator[Nest]:
+        return (user for buffer in vast & (nest.read | nest.written) for user in writers[buffer] + readers[buffer])
+
+    def before(nest: Nest) -> Iterator[Nest]:
+        return (writer for buffer in nest.read for writer in writers[buffer])
+
+    def after(nest: Nest) -> Iterator[Nest]:
+        return (reader for buffer in nest.written for reader in readers[buffer])
+
+    chains: list[list[Nest]] = []
+    seen: set[Nest] = set()
+    for first in nests:
+        if first not in seen and not vast.isdisjoint(first.written):
+            seen.update(users := list(walks.walk([first], sharing)))
+            between = set(walks.walk(users, before)).intersection(walks.walk(users, after))
+            chain = [nest for nest in nests if nest in between]
+            if between.isdisjoint(nest for other in chains for nest in other) and _has_tiles(chain, vast, segment):
+                chains.append(chain)
+    return chains
+
+
+def _has_tiles(chain: Sequence[Nest], vast: set[Buffer], segment: Segment) -> bool:
+    """Whether it has axes that cut each vast tensor into many tiles."""
+    if len(chain) > TUNING.most_in_chunk or any(isinstance(nest, Compound) for nest in chain):
+        return False
+    group = Group(chain, segment.machine)
+    writes = [(nest, one) for nest in chain for one in nest.accesses if one.is_write and one.buffer in vast]
+    # The threads can divide each contraction of a tile, but other sweeps are too short for that.
+    return bool(group.contractions or is_well_divided(group)) and all(
+        nest.bytes_touched(one, group.axes) * TUNING.least_spared <= estimate.bytes_of(one.buffer)
+        for nest, one in writes
+    )
