@@ -129,8 +129,8 @@ class Substitution:
 
     def _copy(self, stage: Stage) -> Stage:
         lead, adapted = self._lead, self.adapted(stage)
-        if isinstance(stage, State):
-            made: Stage = replace(adapted, shape=self._prefix + stage.shape, time=stage.time + len(lead))
+        if isinstance(adapted, State):
+            made: Stage = replace(adapted, shape=self._prefix + stage.shape, time=adapted.time + len(lead))
         else:
             if adapted is not stage:
                 self([tensor for tensor in adapted.inputs if tensor not in self.copies and tensor not in stage.inputs])

@@ -52,7 +52,7 @@ def vast_stages(outputs: Sequence[Tensor], cache_bytes: int) -> dict[Stage, int]
 
     vast, roots = vast_among(made(), TUNING.dwarfed_caches * cache_bytes), dict[Stage, int]()
     for stage in (stage for stage in candidates if stage.outputs[0] in vast):
-        roots[stage] = _union(roots, graph.producers(stage)) | (1 << len(roots) if stage.reducer else 0)
+        roots[stage] = _union(roots, graph.producers(stage)) or 1 << len(roots)
     return roots
 
 

@@ -19,7 +19,7 @@ from adjoin.schedule.kernels.overwrites import overwrite_inputs
 from adjoin.schedule.kernels.plan import InStep, Part, Plan, Sizes, step_loop
 from adjoin.schedule.manual import shapes
 from adjoin.schedule.manual.loops import HandSchedule
-from adjoin.schedule.nests import axes, fuse, regroup
+from adjoin.schedule.nests import axes, chains, fuse, regroup
 from adjoin.schedule.nests.group import Group
 from adjoin.schedule.nests.nest import Nest, Segment
 from adjoin.schedule.request import Request
@@ -65,6 +65,7 @@ CPU = Pipeline(
         step_loops.fuse_small_scans,
         step_loops.gather_chunks,
         fuse.fuse_loops,
+        chains.gather_chains,
     ),
     fuse_tiles=fuse.fuse_tiles,
     groups=(spills.recompute_spills, short_rows.transpose_short_rows, overlap.overlap_tiles),

@@ -180,7 +180,7 @@ def _of_operation(name: str, operands: Sequence[float | None]) -> float | None:
             return -a if name == "neg" else a
         case "exp" | "exp2" | "sigmoid", [a] if a == -math.inf:
             return 0
-        case "ne", [a, b] if a == b is not None and math.isinf(a):
+        case "ne", [a, b] if a is not None and a == b and math.isinf(a):
             return 0  # false, or else a NaN has been made
         case "and", [0, _] | [_, 0]:
             return 0

@@ -70,7 +70,7 @@ class _Planner:
 
         wanted = self._task_count(axes)
         mask = masks.find_mask(group, axes) if group.is_chain else None
-        tiles = {} if divides_steps else self.tiles.sizes(self._task_sizes(axes, wanted), mask and mask.axis)
+        tiles = {} if divides_steps else self.tiles.sizes(self._task_sizes(axes, wanted), mask.axis if mask else None)
         if group.is_chain and self._takes_too_much(axes, tiles, bool(mask)):
             # So the threads divide each nest of each tile.
             divides_steps, axes, tiles = True, [], self.tiles.sizes({})
@@ -134,7 +134,7 @@ class _Planner:
         room = TUNING.dwarfed_caches * self.machine.l2_bytes
         if is_masked:
             # Only a worker with its own tile gains by skipping a part, so it may have more.
-            whole = max(map(estimate.bytes_of, self.group.private))
+            whole = max(map(estimate.bytes_of, self.group.private), default=0)
             room = max(2 * room, whole // TUNING.masked_share // self.machine.threads)
         return bool(axes) and copied * TUNING.tasks_per_worker + self.tiles.private_bytes(tiles) > room
 

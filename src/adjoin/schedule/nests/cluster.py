@@ -23,7 +23,9 @@ class _Cluster:
     producers: set[int] = field(default_factory=set)
 
 
-def cluster_nests(nests: Sequence[Nest], *rounds: Test, backward_rounds: Container[int] = ()) -> list[list[Nest]]:
+def cluster_nests(
+    nests: Sequence[Nest], *rounds: Test, backward_rounds: Container[int] = (), delays_twins: bool = True
+) -> list[list[Nest]]:
     """Groups of `nests`, producers first. In each round, a nest's group joins those that the test allows.
 
     The test is given an earlier group that touches the same buffers, then the nest's own.
@@ -44,7 +46,8 @@ def cluster_nests(nests: Sequence[Nest], *rounds: Test, backward_rounds: Contain
             users[buffer].append(number)
         for buffer in nest.written:
             writers[buffer].append(number)
-    delay_twins(nests, [cluster.producers for cluster in clusters])
+    if delays_twins:
+        delay_twins(nests, [cluster.producers for cluster in clusters])
     for own in walk(clusters, lambda cluster: [clusters[producer] for producer in cluster.producers]):
         for producer in own.producers:
             own.ancestors |= clusters[producer].ancestors | 1 << producer

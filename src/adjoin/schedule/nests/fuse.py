@@ -23,10 +23,9 @@ from adjoin.ir.rewrite import replace_loads
 from adjoin.loops.notes import Note
 from adjoin.loops.tree import Access, Block, Buffer
 from adjoin.schedule.nests import vectors
-from adjoin.schedule.nests.chains import find_chains
 from adjoin.schedule.nests.cluster import cluster_nests
 from adjoin.schedule.nests.group import Group
-from adjoin.schedule.nests.nest import ChunkLoop, Compound, Contraction, Nest, Segment, map_members
+from adjoin.schedule.nests.nest import Chain, Compound, Contraction, Nest, Segment, map_members
 from adjoin.schedule.nests.parallel import is_well_divided
 from adjoin.tuning import TUNING
 
@@ -142,18 +141,11 @@ def _streams_an_operand(fused: Group, contraction: Contraction) -> bool:
 
 
 def fuse_tiles(nests: Sequence[Nest], segment: Segment) -> list[Group]:
-    """For a CPU. A scan's group has been chosen already, as its `ChunkLoop`."""
+    """For a CPU. The groups of scans and of chains have been chosen already."""
     machine, position = segment.machine, {nest: at for at, nest in enumerate(nests)}
-    chains = find_chains(nests, segment)
-    chain_of = {nest: at for at, chain in enumerate(chains) for nest in chain}
-    dear = {nest for chain in chains if any(isinstance(one, Contraction) for one in chain) for nest in chain}
-
-    def is_one_chain(first: list[Nest], second: list[Nest]) -> bool:
-        return chain_of.get(first[0], -1) == chain_of.get(second[0])
 
     def allows(first: list[Nest], second: list[Nest]) -> bool:
-        is_settled = any(isinstance(nest, ChunkLoop) or nest in dear for nest in first + second)
-        if is_settled or len(first) + len(second) > TUNING.most_sweeps:
+        if len(first) + len(second) > TUNING.most_sweeps or any(isinstance(one, Compound) for one in first + second):
             return False
         fused = Group(sorted(first + second, key=position.__getitem__), machine)
         if fused.contractions:
@@ -177,11 +169,11 @@ def fuse_tiles(nests: Sequence[Nest], segment: Segment) -> list[Group]:
         return is_packing and is_read and allows(first, second)
 
     def as_group(members: list[Nest]) -> Group:
-        if members[0] not in dear or not Group(members, machine).contractions:
-            return Group(members[0].members if isinstance(members[0], ChunkLoop) else members, machine)
-        shared = segment.live_out.union(*(nest.read | nest.written for nest in nests if nest not in members))
-        own = {buffer for nest in members for buffer in nest.written if buffer.slot is None}
-        return Group(members, machine, private=frozenset(own - shared))
+        [first, *_] = members
+        group = Group(first.members if isinstance(first, Compound) else members, machine)
+        if not isinstance(first, Chain) or not group.contractions:
+            return group
+        shared = segment.live_out.union(*(nest.read | nest.written for nest in nests if nest is not first))
+        return Group(first.members, machine, private=frozenset(b for b in first.written - shared if b.slot is None))
 
-    rounds = [is_one_chain] * 2 * bool(chain_of) + [allows_packing, allows_unless_lighter, allows]
-    return list(map(as_group, cluster_nests(nests, *rounds)))
+    return list(map(as_group, cluster_nests(nests, allows_packing, allows_unless_lighter, allows)))

@@ -26,11 +26,11 @@ class Group:
         machine: Machine,
         may_copy: bool = True,
         is_transposed: bool = False,
-        private: frozenset[Buffer] = frozenset(),
+        private: frozenset[Buffer] | None = None,
     ) -> None:
         self.members, self.nests, self.machine = members, leaves(members), machine
         self.may_copy, self.is_transposed = may_copy, is_transposed
-        self.private, self.is_chain = private, bool(private)
+        self.private, self.is_chain = private or frozenset(), private is not None
         self.scans = [member for member in members if isinstance(member, StepLoop)]
         self.contractions = [nest for nest in self.nests if isinstance(nest, TiledContraction)]
         self.main = max(self.nests, key=lambda nest: (bool(nest.times), nest.points, nest.cost))

@@ -153,6 +153,10 @@ class ChunkLoop(Compound):
     """Step loops, and the nests before and after them. The members run in order, once for each chunk of time."""
 
 
+class Chain(Compound):
+    """Nests that hand one another a vast tensor. The members run in order, once for each tile of its rows."""
+
+
 @dataclass(frozen=True)
 class OneStep:
     """How the nests of one step of a scan relate to those of the whole. See `segments.py`."""

@@ -38,7 +38,7 @@ def _header(printer: Printer, nest: Nest) -> str:
     if isinstance(nest, StepLoop):
         return f"{'backward' if nest.backward else 'forward'} steps {printer.name(nest.time)}"
     if isinstance(nest, Compound):
-        return "chunks of time" if isinstance(nest, ChunkLoop) else f"{type(nest).__name__.lower()} tiles"
+        return "chunks of time" if isinstance(nest, ChunkLoop) else type(nest).__name__.lower()
     axes = ", ".join(f"{printer.name(axis)}: {printer.show(axis.size)}" for axis in nest.axes)
     tile = f", in register tiles of {nest.height} × {nest.panel}" if isinstance(nest, TiledContraction) else ""
     return f"{'contraction' if isinstance(nest, Contraction) else 'nest'} {axes}{tile}".rstrip()

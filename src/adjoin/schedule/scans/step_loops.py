@@ -96,7 +96,8 @@ def gather_chunks(units: list[Nest], segment: Segment) -> list[Nest]:
 
     def allows(first: list[Nest], second: list[Nest]) -> bool:
         scans = (Group(part, segment.machine) for part in (first, second) if _has_steps(part))
-        return bool(fused := as_one(first, second)) and (is_well_divided(fused) or not any(map(_needs_threads, scans)))
+        fused = as_one(first, second)
+        return fused is not None and (is_well_divided(fused) or not any(map(_needs_threads, scans)))
 
     def saves_a_history(first: list[Nest], second: list[Nest]) -> bool:
         """A history is folded only if all its readers run with its scan, which is worth even the threads."""
