@@ -54,7 +54,7 @@ class Tuning:
     fewest_chain_rows: int = 48  # in a tile. With fewer, the contractions wait for the operands that every tile fetches
     most_chain_rows: int = 256  # by then they do not, and more would only take memory
     chain_caches: int = 6  # second caches that the tile of one worker may fill, which is about its share of the third
-    masked_share: int = 16  # the workers of a masked chain may hold one part in this many of its vast tensor
+    masked_room: int = 4  # times the memory for a worker, since only one with tiles of its own gains by a mask
     least_masked: int = 512  # points of an axis. Of fewer, whole panels would leave too little to skip
 
     # Threads

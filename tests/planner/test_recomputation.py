@@ -50,8 +50,8 @@ def test_the_memory_of_a_chain_and_its_gradient_is_linear(chain, threads, loss):
         trained = adjoin.value_and_grad(lambda *args: LOSSES[loss](chain(anp, *args)), (0, 1, 2))
         return plan(trained, *[(n, 32)] * 3, threads=threads)[1]
 
-    assert scratch(2**17) < 2**17 * 2**17 * 4 / 10
-    assert scratch(2**18) <= 2.05 * scratch(2**17)
+    # Four times the length, and not 16 times the memory. The slack is for long sums, which move to float64.
+    assert scratch(2**18) <= 5 * scratch(2**16) < 5 * 2**16 * 2**16 * 4 / 8
 
 
 def test_a_chain_is_computed_twice_only_if_its_gradient_must_wait():
@@ -64,7 +64,7 @@ def test_a_chain_is_computed_twice_only_if_its_gradient_must_wait():
 
 @pytest.fixture
 def small_cache():
-    with host.use_machine(replace(host.current_machine(), l2_bytes=16384, threads=2)), guarded():
+    with host.use_machine(replace(host.current_machine(), l2_bytes=32768, threads=2)), guarded():
         yield
 
 

@@ -149,7 +149,7 @@ def test_a_state_space_layer_never_builds_its_expanded_history():
     steps, batch, channels, _ = sizes = 4096, 8, 1536, 16
     history, row = 4 * np.prod(sizes), 4 * steps * batch * channels
     assert scratch(lambda *a: state_space(*a)[1:], *shapes(state_space, *sizes)) < 1 << 20
-    assert scratch(trained(state_space), *shapes(state_space, *sizes)) >= history
+    assert scratch(trained(state_space), *shapes(state_space, *sizes)) < history / 32 + 1.1 * row
     assert scratch(trained(state_space, checkpoint=64), *shapes(state_space, *sizes)) < history / 64 + 1.1 * row
 
 

@@ -131,11 +131,7 @@ class _Planner:
     def _takes_too_much(self, axes: Sequence[Var], tiles: Mapping[Var, Expr], is_masked: bool) -> bool:
         """Whether a chain's workers cannot each have their own tile, and their own copies of its results."""
         copied = max((parallel.copied_bytes(self.group, axis) for axis in axes), default=0)
-        room = TUNING.dwarfed_caches * self.machine.l2_bytes
-        if is_masked:
-            # Only a worker with its own tile gains by skipping a part, so it may have more.
-            whole = max(map(estimate.bytes_of, self.group.private), default=0)
-            room = max(2 * room, whole // TUNING.masked_share // self.machine.threads)
+        room = TUNING.dwarfed_caches * self.machine.l2_bytes * (TUNING.masked_room if is_masked else 1)
         return bool(axes) and copied * TUNING.tasks_per_worker + self.tiles.private_bytes(tiles) > room
 
     def _skip_masked(self, mask: masks.Mask) -> None:
