@@ -65,6 +65,8 @@ def is_container(value: Any) -> bool:
         return False
     if kind in _BUILTIN or kind in _registered:
         return True
+    if isinstance(value, (int, float)):  # Dynamo cannot ask for an attribute of a symbolic number
+        return False
     if isinstance(value, tuple):
         return hasattr(value, "_make")
     # One that derives from a dict or the like holds more than its attributes.
