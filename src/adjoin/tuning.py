@@ -94,12 +94,13 @@ class Tuning:
     symbolic_grid: int = 1 << 22  # the points that tiles are sized for. Fewer only make fewer tiles
     cache_share: float = 0.7  # that a tile's fields may fill, since its inputs and results pass through too
     stencil_rate: float = 3  # instructions in a cycle, of which the loads and the arithmetic have separate units
-    memory_cycles: float = 0.2  # for each byte that a core moves beyond its second cache
+    memory_cycles: float = 0.25  # for each byte that a core moves beyond its second cache
     second_cache_cycles: float = 0.015  # and between its first two
-    run_bytes: int = 1024  # that memory could deliver while the prefetcher finds a new run
+    run_bytes: int = 512  # that memory could deliver while the prefetcher finds a new run
     row_cycles: int = 8  # to start the loop along a row of a tile
     sweep_cycles: int = 150  # to find a sweep's box and its borders
     sliding_tasks: int = 2  # for each worker. Every further one repeats a halo
+    thin_halo: int = 16  # in a tile this many times as long, it costs less than an uneven load would
     overlapped_gain: float = 0.85  # of its estimated time, below which a stencil is worth overlapped tiles
 
     # Vectors

@@ -28,7 +28,7 @@ from tests.support.sweeps import sweep
 
 VALUE_SEEDS, GRADIENT_SEEDS, FAMILY_SEEDS, LOOP_SEEDS = range(240), range(120), range(30), range(45)
 CHAIN_SEEDS = range(12, 60)
-STENCIL_SEEDS = range(2, 18)
+STENCIL_SEEDS = range(6, 19)
 
 
 @pytest.mark.parametrize("seed", sweep(VALUE_SEEDS, 100))

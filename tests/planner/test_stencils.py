@@ -62,6 +62,16 @@ def life(on, u):
     return on.fori_loop(0, 10, step, (u > 0.6).astype("int32"))
 
 
+def ghost_cells(on, u):
+    def step(_, u):
+        u = u + 0.125 * laplacian(on.np, u)
+        for edge, source in (np.s_[0, -2], np.s_[-1, 1], ((..., 0), (..., -2)), ((..., -1), (..., 1))):
+            u = on.updated(u, edge, u[source])
+        return u
+
+    return on.fori_loop(0, 12, step, u)
+
+
 def mirrored(on, u):
     return heat(on, u, "reflect")
 
@@ -73,7 +83,7 @@ def small_caches():
         yield
 
 
-@pytest.mark.parametrize("program", [heat, wave, staggered, frames, edges, life, mirrored])
+@pytest.mark.parametrize("program", [heat, wave, staggered, frames, edges, life, ghost_cells, mirrored])
 def test_a_stencil_that_outgrows_the_caches_gets_tiles_and_keeps_its_bits(program, small_caches, rng):
     u, jitted = rng.random((203, 301), np.float32), adjoin.jit(lambda u: program(OURS, u))
     assert RULE in rules(jitted, u)
@@ -81,16 +91,30 @@ def test_a_stencil_that_outgrows_the_caches_gets_tiles_and_keeps_its_bits(progra
         assert_array_equal(ours, theirs)
 
 
-@pytest.mark.parametrize("mode", ["edge", "wrap"])
-def test_one_kernel_serves_grids_and_scans_of_every_size(mode, small_caches, rng):
+def test_one_kernel_serves_grids_and_scans_of_every_size(small_caches, rng):
     def steps(on, u, rates):
-        return on.scan(lambda u, rate: (u + rate * laplacian(on.np, u, mode), None), u, rates)[0]
+        def step(u, rate):
+            return u + rate * (laplacian(on.np, u) + on.np.roll(u, 1, 0) - on.np.roll(u, -1, 1)), None
+
+        return on.scan(step, u, rates)[0]
 
     jitted = adjoin.jit(lambda u, rates: steps(OURS, u, rates), dynamic=True)
     for shape, length in [((150, 211), 41), ((2, 3), 30), ((2, 70), 5), ((97, 2), 2), ((64, 256), 3)]:
         u, rates = rng.random(shape), rng.random(length) / 4
         assert_array_equal(jitted(u, rates), steps(PLAIN, u, rates))
     assert RULE in rules(jitted, u, rates)
+    assert_array_equal(jitted(u, rates[:0]), u)
+
+
+def test_a_stencil_may_update_its_argument(small_caches, rng):
+    def smooth(u):
+        u[...] = heat(OURS, u, steps=5)
+
+    u, jitted = rng.random((150, 211)), adjoin.jit(smooth, inplace=["u"])
+    expected = heat(PLAIN, u, steps=5)
+    jitted(u)
+    assert_array_equal(u, expected)
+    assert RULE in rules(jitted, u)
 
 
 def test_the_gradient_of_a_stencil_gets_tiles_too(small_caches, rng):

@@ -16,7 +16,7 @@ from adjoin.schedule.stencils.tiles import Tiling
 from tests.support.plain_loops import OURS, PLAIN
 
 SHAPES = [(700,), (1031,), (45, 96), (37, 131), (64, 64), (9, 200), (130, 21), (11, 13, 50), (3, 20, 64), (16, 9, 33)]
-BORDERS = "constant", "constant", "set", "set", "edge", "reflect", "roll"
+BORDERS = "constant", "constant", "set", "set", "edge", "reflect", "wrap", "roll"
 
 
 class Stencils:
@@ -30,6 +30,8 @@ class Stencils:
         self.arrays = [array.astype(dtype) for array in (*grids, rng.uniform(-1, 1, self.steps or 1))]
         self.arrays.append(np.stack([rng.integers(0, extent, 5) for extent in self.shape]))
         self.borders = draw.sample(BORDERS, draw.choice([1, 1, 2]))
+        # With symbolic sizes, proving a chain of reflections in bounds takes many seconds.
+        self.is_symbolic = self.is_symbolic and "reflect" not in self.borders
         self.lines = self._program()
 
     def __str__(self):
@@ -41,7 +43,7 @@ class Stencils:
         return scope["f"]
 
     def _program(self):
-        draw, names, body = self.draw, ["u", "v"][: self.draw.randint(1, 2)], []
+        draw, names, body = self.draw, ["u", "v", "w"][: self.draw.choice([1, 1, 2, 2, 3])], []
         carries = len(names)
         for number in range(draw.randint(1, 2) if self.steps else draw.randint(2, 4)):
             extra = draw.choice(
@@ -52,10 +54,13 @@ class Stencils:
         exact, sums = self._outputs(names)
         if not self.steps:
             results = f"return ({names[-1]}, {exact}), ({sums})"
-            return ["def f(u, v, c, xs, at):", *(f"    {line}" for line in ["x = xs[0]", *body, results])]
-        carry = ", ".join([draw.choice(names[:-1]), names[-1]][-carries:])
+            return ["def f(u, v, c, xs, at):", *(f"    {line}" for line in ["x, w = xs[0], u - v", *body, results])]
+        carry = ", ".join(
+            [draw.choice(names[1:]), draw.choice([names[carries - 1], *names[:-1]]), names[-1]][-carries:]
+        )
         own = ", ".join(names[:carries])
         start = draw.choice([own, own, own.replace("u", "np.zeros_like(u)"), own.replace("u", "u * c")])
+        result = draw.choice(["*last", "*last", "last[-1] * c", "last[0][1:], last[-1]"])
         if draw.random() < 0.15:
             inner = [f"{own}, = carry", *body, f"return ({carry},)"]
             body = [
@@ -66,11 +71,12 @@ class Stencils:
             carry, (exact, sums) = own, self._outputs(names[:carries])
         return [
             "def f(u, v, c, xs, at):",
+            "    w = v * c",
             "    def step(carry, x):",
             *(f"        {line}" for line in [f"{own}, = carry", *body, f"return ({carry},), (x, {exact} {sums})"]),
             f"    last, ys = scan(step, ({start},), xs, reverse={draw.random() < 0.25})",
             f"    count = len(ys) - {int(bool(sums))}",
-            f"    return ({draw.choice(['*last', '*last', 'last[-1] * c', 'last[0][1:]'])}, *ys[1:count]), ys[count:]",
+            f"    return ({result}, *ys[1:count]), ys[count:]",
         ]
 
     def _window(self, name):
@@ -89,7 +95,7 @@ class Stencils:
                 return f"np.roll({name}, {tuple(tap)}, {tuple(range(len(tap)))})"
             return f"{name if border == 'set' else f'np.pad({name}, {widths}, {border!r})'}[{key(tap)}]"
 
-        total = " + ".join(f"{draw.choice([0.1, 0.2, -0.15, -0.25])} * {term(tap)}" for tap in taps)
+        total = " + ".join(f"{draw.choice([0.11, 0.2, -0.16, -0.27])} * {term(tap)}" for tap in taps)
         return f"updated({name}, s_[{key([0] * len(widths))}], {total})" if border == "set" else f"({total})"
 
     def _outputs(self, names):

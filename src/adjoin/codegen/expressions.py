@@ -52,6 +52,7 @@ class Expressions:
         self.lane: Var | None = None
         self.lanes: Lanes = SCALAR
         self.fetched: dict[Expr, Value] = {}  # reads that have been made ahead
+        self.is_in_tile = False  # of a stencil, where each address is a sum of the terms of many loops
         self._unrolled: dict[Var, int] = {}
         self._offsets: dict[object, _Offset] = {}
 
@@ -125,10 +126,15 @@ class Expressions:
         outer, inner, uneven = parts
         fixed = offset.fixed + sum(step * self._unrolled[var] for var, step in offset.unrolled)
         pointer = self._base(buffer)
+        if self.is_in_tile:
+            outer, inner = (self._frozen(part) if part.depth else part for part in (outer, inner))
         for part in (outer, inner, constant(fixed)):
             pointer = self.memory.advanced(pointer, buffer.dtype, part)
         offsets = self.ops.builder.broadcast(uneven, self.lanes.width) if offset.stride is None else None
         return Address(buffer, pointer, offset.stride, offsets, math.gcd(fixed, offset.multiple), offset.picks)
+
+    def _frozen(self, value: Value) -> Value:
+        return self.ops.builder.pure(f"freeze {value}", value.dtype, value.lanes, value)
 
     def _lane_limit(self, node: Expr) -> tuple[Expr, bool] | None:
         return limit_on(self.lane, node) if self.lane and self.lane in node.free else None
@@ -185,7 +191,7 @@ class Expressions:
             total, *rest = sorted(values, key=lambda value: (value.lanes, value.depth))
             for count, value in enumerate(rest, 1):
                 if has_many_sizes and count % _LONGEST_SUM == 0 and not total.depth:
-                    total = self.ops.builder.pure(f"freeze {total}", total.dtype, total.lanes, total)
+                    total = self._frozen(total)
                 total = self.ops.apply(name, total, value)
             return total
 

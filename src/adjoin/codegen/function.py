@@ -117,6 +117,8 @@ class Function(abc.ABC):
         written = {target for block, _ in tree.blocks(loop.body) for target in block.targets}
         *body, last = loop.body
         exits = list[Value]() if isinstance(last, Block) and last.is_exit else None
+        was_in_tile = self.exprs.is_in_tile
+        self.exprs.is_in_tile |= any(a.buffer.is_tile for block, _ in tree.blocks(loop.body) for a in block.accesses)
         with self.builder.loop(start, stop, written, exits=exits, is_hot=loop.is_hot) as count:
             if loop.kind is Kind.BACKWARD:
                 top = self.ops.apply("add", stop, self.ops.apply("sub", start, constant(1)))
@@ -128,6 +130,7 @@ class Function(abc.ABC):
                 is_stopped = self.builder.result("load volatile i1, ptr @adjoin_interrupted", BOOL)
                 exits.append(self.ops.apply("or", self.exprs.value(last.values[0]), is_stopped))
         del self.exprs.variables[loop.var]
+        self.exprs.is_in_tile = was_in_tile
 
     def _lanes(self, loop: Loop, stop: Value, least_width: int = 0) -> Lanes:
         _, count = loop.static_range

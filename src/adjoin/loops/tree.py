@@ -31,7 +31,7 @@ class Buffer(Source):
     clock: Var | None = None  # the outermost time whose steps it must outlive, if that is not the outermost of all
     updated: int | None = None  # the axis of its steps, if they all are one row that each step changes in place
     period: Expr | None = None  # elements that are this many steps apart in its history are never both in use
-    is_shrunk: bool = False  # whether its plan has made it as small as it can be
+    is_tile: bool = False  # whether it is a task's copy of one tile of a stencil, which its plan has sized
     role: Role | None = None
     is_twin: bool = False  # whether it is computed again, for readers that come late
     scope: str = "global"  # the memory that the user asked for

@@ -126,7 +126,7 @@ def _padded(shape: Sequence[Expr], buffer: Buffer) -> tuple[Expr, ...]:
 def _window(buffer: Buffer, at: int, uses: _Uses) -> tuple[Expr, Expr]:
     """The start and the size along one axis."""
     whole = index.ZERO, buffer.shape[at]
-    if at in buffer.rings or buffer.is_shrunk or not uses.path:
+    if at in buffer.rings or buffer.is_tile or not uses.path:
         return whole
     spans, positions = [], []
     for access, path in uses.accesses:

@@ -34,7 +34,7 @@ class Cut:
         widest = dimension.widest(steps)
         # Rounding to vectors takes up to a granule more, and the tile's own part starts at a whole vector.
         self.margin, after = (-(-(side + granule - 1) // granule) * granule * bool(side) for side in widest)
-        self.length = index.of(room + dimension.window(steps) if slides else self.margin + room + after)
+        self.length = index.of(dimension.ring(room, steps) if slides else self.margin + room + after)
         self.lead = widest.before + dimension.reach.after + (steps - 1) * dimension.skew  # of the first front
         self.front = Var("front", index.ceildiv(index.add(size, self.lead), room)) if slides else None
         # Where the axis wraps around, a halo may lie some turns before the tile or after it.
@@ -79,9 +79,11 @@ def cut_dimensions(stencil: Stencil, tiling: Tiling, sizes: Sizes, machine: Cpu)
             count = index.ONE if slides else index.ceildiv(extent, room)
             if dimension is ordered[-1]:
                 others = sizes("tasks", index.mul(*(cut.tile.size for cut in cuts)))
-                wanted = index.ceildiv((TUNING.sliding_tasks if slides else 1) * machine.threads, others)
                 thinnest = max(sum(dimension.widest(tiling.steps)), granule)
-                count = index.maximum(count, index.minimum(wanted, index.floordiv(extent, thinnest)))
+                # Further tasks even out the threads' loads, and are nearly free while their halos are thin.
+                for each, halos in [(TUNING.sliding_tasks, 1), (TUNING.tasks_per_worker, TUNING.thin_halo)]:
+                    wanted = index.ceildiv((each if slides else 1) * machine.threads, others)
+                    count = index.maximum(count, index.minimum(wanted, index.floordiv(extent, halos * thinnest)))
             even = index.ceildiv(index.ceildiv(extent, sizes("tiles", count)), granule)
             size = index.mul(sizes("tile", even if slides else index.minimum(even, room // granule)), granule)
         cuts.append(Cut(dimension, size, room, tiling.steps, granule, slides))

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from adjoin.ir import estimate, index, logic
-from adjoin.ir.expr import TRUE, Expr, Load, Var
+from adjoin.ir.expr import TRUE, Expr, Load, Op, Var
 from adjoin.ir.memo import remembered
 from adjoin.loops.tree import Access, Buffer
 from adjoin.schedule.nests.nest import Nest
@@ -47,6 +47,10 @@ class Dimension:
         """How far apart the first and the last of so many skewed steps work."""
         return sum(self.reach) + (steps - 1) * self.skew
 
+    def ring(self, rows: int, steps: int) -> int:
+        """The rows that a copy holds, if each step takes `rows` at a time. A power of two needs no division."""
+        return 1 << (rows + self.window(steps) - 1).bit_length()
+
 
 class _Read(NamedTuple):
     reader: Nest
@@ -66,7 +70,7 @@ def find_dimension(
     def offset(nest: Nest, read: Access) -> Offset | None:
         (position, extent), taps = place(read), nest.blocks[0].over - {anchors[nest], *nest.times}
         found = offset_of(position, anchors[nest], extent, taps)
-        return found or offset_of(position, anchors[nest], extent, taps, _needs(nest)[_load(read)])
+        return found or offset_of(position, anchors[nest], extent, taps, _in_common(_needs(nest)[_load(read)]))
 
     writers = {buffer: nest for nest in nests for buffer in nest.written if buffer in fields}
     anchors, offsets, reads = dict[Nest, Expr](), dict[tuple[Nest, Load], Offset](), list[_Read]()
@@ -103,8 +107,7 @@ def find_dimension(
     )
     # A step takes the place of an older one, which every reader must have passed, and so must a copy to memory.
     leads = [(after[r.writer] - after[r.reader] - r.offset.low, r.kept - r.lag) for r in reads if r.writer]
-    leads += [(after[nest], fields[buffer].lag + 1) for buffer, nest in writers.items()]
-    skew = max([growth_after, *(-(-lead // steps) for lead, steps in leads)])
+    skew = max([growth_after, *after.values(), *(-(-lead // steps) for lead, steps in leads)])
     halos = {nest: Halo(before[nest], after[nest]) for nest in nests}
     return Dimension(at, extent, wraps, anchors, offsets, halos, reach, Halo(growth_before, growth_after), skew)
 
@@ -116,6 +119,19 @@ def _load(read: Access) -> Load:
 @remembered
 def _needs(nest: Nest) -> dict[Expr, Expr]:
     return logic.needs((root, TRUE) for block in nest.blocks for root in block.exprs)
+
+
+@remembered
+def _in_common(condition: Expr) -> Expr:
+    """What holds whichever of its alternatives does, as for a corner that is reached along two borders."""
+    parts = []
+    for part in logic.conjuncts(condition):
+        if isinstance(part, Op) and part.name == "or":
+            first, second = (logic.conjuncts(_in_common(one)) for one in part.operands)
+            parts += [one for one in first if one in second]
+        else:
+            parts.append(part)
+    return logic.both(*parts)
 
 
 def _anchor(nest: Nest, writes: Sequence[tuple[Expr, Expr]], first: tuple[Expr, Expr]) -> Expr | None:

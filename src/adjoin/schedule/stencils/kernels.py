@@ -21,8 +21,7 @@ from dataclasses import dataclass, replace
 from typing import cast
 
 from adjoin.ir import graph, index, logic
-from adjoin.ir.expr import FALSE, TRUE, Expr, Load, Var, postorder
-from adjoin.ir.rewrite import with_operands
+from adjoin.ir.expr import FALSE, TRUE, Expr, Load, Var
 from adjoin.loops.notes import Note
 from adjoin.loops.tree import Block, Buffer, Kind
 from adjoin.machine import Cpu
@@ -33,13 +32,12 @@ from adjoin.schedule.kernels.splits import Splits, Splitter
 from adjoin.schedule.nests.group import Group
 from adjoin.schedule.nests.nest import Nest
 from adjoin.schedule.stencils.borders import Range, least, most, sweep_box
+from adjoin.schedule.stencils.copies import Copies, Halos
 from adjoin.schedule.stencils.cuts import Cut, cut_dimensions
-from adjoin.schedule.stencils.dimensions import Halo
-from adjoin.schedule.stencils.stencil import Stencil
+from adjoin.schedule.stencils.prefetch import plan_prefetch
+from adjoin.schedule.stencils.stencil import Stencil, loop_order
 from adjoin.schedule.stencils.sums import Sums
 from adjoin.schedule.stencils.tiles import Tiling
-
-Halos = Mapping[Cut, Halo]  # empty for what stays in the tile
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -69,7 +67,8 @@ class _Planner:
         self.whole, self.stencil, self.sizes, self.splits = whole, whole.stencil, sizes, splits
         self.time, self.steps = whole.stencil.time, whole.tiling.steps
         self.cuts = cut_dimensions(whole.stencil, whole.tiling, sizes, whole.machine)
-        self.copies = {buffer: self._copy_of(buffer) for buffer in self.stencil.fields}
+        self.copies = Copies(self.stencil, self.cuts)
+        self.prefetches = plan_prefetch(self.stencil, self.cuts)
         self.sums = Sums(self.time)
         self._axes = functools.cache(graph.axes_for)
         # The first chunk is the short one, so that all end alike.
@@ -83,17 +82,6 @@ class _Planner:
         assert self.time is not None
         distance = index.add(index.mul(self.later, self.steps), back)
         return distance if self.stencil.backward else index.sub(self.time.size, index.add(distance, 1))
-
-    def _copy_of(self, buffer: Buffer) -> Buffer:
-        field = self.stencil.fields[buffer]
-        shape = list(field.in_space(buffer.shape))
-        for cut in self.cuts:
-            shape[cut.dimension.at] = cut.length
-        ring = (index.of(field.lag + 1),) * bool(field.lag)
-        sliding = [cut for cut in self.cuts if cut.front]
-        rings = (*[0] * len(ring), *(len(ring) + len(shape) + cut.dimension.at for cut in sliding))
-        clock = sliding[0].front if sliding else self.time
-        return Buffer(f"{buffer.name}.tile", (*ring, *shape), buffer.dtype, rings=rings, clock=clock, is_shrunk=True)
 
     def plan(self) -> Kernel:
         stencil, tiles, threads = self.stencil, [cut.tile for cut in self.cuts], self.whole.machine.threads
@@ -124,38 +112,34 @@ class _Planner:
 
     def _loads(self, buffer: Buffer, axes: Sequence[Var], halos: Halos) -> Iterator[Block]:
         """A coefficient, or the steps before the chunk."""
-        field, earlier, start = self.stencil.fields[buffer], index.add(self.later, 1), self.stencil.starts.get(buffer)
+        field, earlier = self.stencil.fields[buffer], index.add(self.later, 1)
         is_later = index.lt(earlier, self.chunks)
         if not field.is_written:
-            yield _store(self._in_copy(buffer, None, axes, halos), buffer(*axes))
+            yield _store(self.copies.at(buffer, None, axes, halos), buffer(*axes))
         for back in range(field.lag):
             assert self.time is not None
-            value: Expr = Load(self.whole.carries[buffer], (index.mod(earlier, 2), index.of(back), *axes), is_later)
-            step = self._step(self.steps + back)
-            if start and not back:
-                value = logic.select(is_later, value, start.at(axes, logic.negate(is_later)))
-                step = least(step, self.time.size) if self.stencil.backward else most(step, index.of(-1))
-            if (guard := TRUE if start and not back else is_later) is not FALSE:
-                yield _store(self._in_copy(buffer, step, axes, halos), value, guard)
+            carried = Load(self.whole.carries[buffer], (index.mod(earlier, 2), index.of(back), *axes), is_later)
+            step, backward = self._step(self.steps + back), self.stencil.backward
+            if start := field.starts.get(back):
+                step = least(step, index.add(self.time.size, back)) if backward else most(step, index.of(-1 - back))
+                value = logic.select(is_later, carried, start.at(axes, logic.negate(is_later)))
+                yield _store(self.copies.at(buffer, step, axes, halos), value)
+            elif is_later is not FALSE:
+                yield _store(self.copies.at(buffer, step, axes, halos), carried, is_later)
 
     def _stores(self, buffer: Buffer, axes: Sequence[Var], halos: Halos) -> Iterator[Block]:
         """The chunk's last steps. Its neighbours still read the old ones, so chunks have two places by turns."""
         for back in range(self.stencil.fields[buffer].lag * (self.later is not index.ZERO)):
             place = self.whole.carries[buffer](index.mod(self.later, 2), index.of(back), *axes)
-            yield _store(place, self._in_copy(buffer, self._step(back), axes, halos), index.le(1, self.later))
+            yield _store(place, self.copies.at(buffer, self._step(back), axes, halos), index.le(1, self.later))
         if result := self.whole.results.get(buffer):
-            yield _store(
-                place_in(result, axes), self._in_copy(buffer, self._step(0), axes, halos), index.le(self.later, 0)
-            )
+            value = self.copies.at(buffer, self._step(0), axes, halos)
+            yield _store(place_in(result, axes), value, index.le(self.later, 0))
 
     def _exports(self, buffer: Buffer, axes: Sequence[Var], halos: Halos) -> Iterator[Block]:
         if buffer in self.whole.kept:
-            times, own = (
-                dict(zip(self.stencil.fields[buffer].times, self.stencil.nests[0].times, strict=True)),
-                iter(axes),
-            )
-            place = buffer(*(times.get(at) or next(own) for at in range(len(buffer.shape))))
-            yield _store(place, self._in_copy(buffer, self.time, axes, halos))
+            place = buffer(*self.stencil.fields[buffer].in_time(axes, self.stencil.nests[0].times))
+            yield _store(place, self.copies.at(buffer, self.time, axes, halos))
 
     def _moves(self, blocks_for: Callable[..., Iterator[Block]], halos: Halos, left: Expr) -> Iterator[Part]:
         """Between memory and the copies, in one sweep for all the fields of a shape."""
@@ -166,15 +150,8 @@ class _Planner:
         granules = [self.stencil.granule(cut.dimension) for cut in self.cuts if cut.dimension.at == -1]
         for axes, blocks in ((axes, blocks) for axes, blocks in moves.items() if blocks):
             lanes = min([*granules, *(2 * self.whole.machine.lanes(block.targets[0].dtype.bytes) for block in blocks)])
-            yield from self._in_box(
-                blocks, axes, {cut: axes[cut.dimension.at] for cut in self.cuts}, halos, left, lanes
-            )
-
-    def _in_copy(self, buffer: Buffer, step: Expr | None, indices: Sequence[Expr], halos: Halos) -> Load:
-        copy, indices = self.copies[buffer], list(indices)
-        for cut in self.cuts:
-            indices[cut.dimension.at] = cut.place(indices[cut.dimension.at], halos.get(cut))
-        return copy(*([index.mod(step, copy.shape[0])] if step and self.stencil.fields[buffer].lag else []), *indices)
+            anchors = {cut: axes[cut.dimension.at] for cut in self.cuts}
+            yield from self._in_box(blocks, axes, anchors, halos, left, lanes)
 
     def _in_box(
         self,
@@ -201,33 +178,27 @@ class _Planner:
         probed = [cut for cut in self.cuts if cut not in anchors]
         is_own = logic.both(*(self._is_own(cut, cut.dimension.anchors[nest]) for cut in probed))
         owners = [cut.tile for cut in self.cuts if cut in probed or anchors[cut] in nest.blocks[0].over]
-        blocks = [self._on_copies(nest, block, halos, bool(probed)) for block in nest.blocks]
+        blocks = [self.copies.relocated(nest, block, halos, bool(probed)) for block in nest.blocks]
         blocks = [self.sums.divided(replace(b, guard=logic.both(is_own, b.guard)), nest, owners) for b in blocks]
-        # What is the same for all its points is tested once.
-        varying = {axis for axis in nest.axes if axis is not self.time}
-        tests = [
-            a
-            for a in logic.conjuncts(blocks[0].guard)
-            if varying.isdisjoint(a.free) and not (a.reads or blocks[0].over)
-        ]
-        blocks = [
-            replace(b, guard=logic.both(*(a for a in logic.conjuncts(b.guard) if a not in tests))) for b in blocks
-        ]
+        test, blocks = _tested_once(blocks, {axis for axis in nest.axes if axis is not self.time})
         if vector and stencil.is_boxed(nest):
-            axes = [axis for axis in nest.layout if axis not in nest.times and axis not in blocks[0].over]
-            parts = self._in_box(blocks, axes, anchors, halos, self.left, vector.native if halos else vector.lanes)
+            lanes, blocks = vector.native if halos else vector.lanes, [*blocks, *self.prefetches.get(nest, ())]
+            parts = self._in_box(blocks, loop_order(nest), anchors, halos, self.left, lanes)
         else:
-            splitter = Splitter(replace(self.splits, foreign=frozenset(cut.tile for cut in self.cuts)))
-            for cut, axis in anchors.items():
-                splitter.assign(axis, index.add(cut.start, inner := Var(f"{axis.name}.inner", cut.size)))
-                splitter.leave(axis, inner)
-            for time in nest.times:
-                splitter.leave(time, None)
-            summed = replace(
-                nest, blocks=tuple(replace(old, over=b.over) for old, b in zip(nest.blocks, blocks, strict=True))
-            )
-            parts = plan_sweep(summed, blocks, vector, splitter.splits, self.whole.machine)
-        return [Part(body=tuple(parts), condition=logic.both(*tests))] if tests else parts
+            pairs = zip(nest.blocks, blocks, strict=True)
+            summed = replace(nest, blocks=tuple(replace(old, over=new.over) for old, new in pairs))
+            parts = plan_sweep(summed, blocks, vector, self._in_tile(nest, anchors), self.whole.machine)
+        return parts if test is TRUE else [Part(body=tuple(parts), condition=test)]
+
+    def _in_tile(self, nest: Nest, anchors: Mapping[Cut, Var]) -> Splits:
+        """For a sweep like any other kernel's. The last tile may lie beyond a short nest, so it limits no tile."""
+        splitter = Splitter(replace(self.splits, foreign=frozenset(cut.tile for cut in self.cuts)))
+        for cut, axis in anchors.items():
+            splitter.assign(axis, index.add(cut.start, inner := Var(f"{axis.name}.inner", cut.size)))
+            splitter.leave(axis, inner)
+        for time in nest.times:
+            splitter.leave(time, None)
+        return splitter.splits
 
     def _is_own(self, cut: Cut, anchor: Expr) -> Expr:
         """Whether a probe's point is in the tile. One beyond the array belongs to the nearest."""
@@ -235,32 +206,15 @@ class _Planner:
         start, stop = cut.span(None, self.left)
         return logic.both(index.le(start, place), index.lt(place, stop))
 
-    def _on_copies(self, nest: Nest, block: Block, halos: Halos, is_probe: bool) -> Block:
-        def own(old: Load, new: Load, is_write: bool = False) -> Load:
-            buffer = cast(Buffer, old.source)
-            field, is_certain = self.stencil.fields[buffer], not is_probe
-            places, shape = list(field.in_space(new.indices)), field.in_space(buffer.shape)
-            whole = sorted(set(range(-len(places), 0)).difference(cut.dimension.at for cut in self.cuts))
-            guard = logic.both(*(logic.within(places[at], shape[at]) for at in whole))
-            for cut in self.cuts if not is_write else ():
-                offset, at = cut.dimension.offsets[nest, old], cut.dimension.at
-                places[at] = index.add(places[at], index.sub(offset.position, field.in_space(old.indices)[at]))
-                is_certain = is_certain and offset.is_certain
-            read = self._in_copy(buffer, new.indices[field.times[-1]] if field.times else None, places, halos)
-            # A copy has room for whatever the tile's own points are certain to read.
-            return Load(read.source, read.indices, guard if is_certain else logic.in_bounds(read))
 
-        done: dict[Expr, Expr] = {}
-        for node in postorder(block.exprs, lambda node: node.reads):
-            done[node] = new = with_operands(node, tuple([done.get(a, a) for a in node.operands]))
-            is_field = isinstance(node, Load) and node.source in self.copies
-            if is_field and all((nest, node) in cut.dimension.offsets for cut in self.cuts):
-                done[node] = own(cast(Load, node), cast(Load, new))
-        block = block.with_exprs([done.get(root, root) for root in block.exprs])
-        if not halos:
-            return block
-        places = [own(target(*block.indices), target(*block.indices), is_write=True) for target in block.targets]
-        return replace(block, targets=tuple(cast(Buffer, place.source) for place in places), indices=places[0].indices)
+def _tested_once(blocks: list[Block], axes: set[Var]) -> tuple[Expr, list[Block]]:
+    """The part of their guard that is the same at all points of `axes`, and the blocks without it."""
+    parts = logic.conjuncts(blocks[0].guard)
+    fixed = [part for part in parts if axes.isdisjoint(part.free) and not part.reads]
+    if not fixed or blocks[0].over:  # a reduction with no terms still stores its identity
+        return TRUE, blocks
+    rest = logic.both(*(part for part in parts if part not in fixed))
+    return logic.both(*fixed), [replace(block, guard=rest) for block in blocks]
 
 
 def place_in(result: Buffer, indices: Sequence[Expr]) -> Load:

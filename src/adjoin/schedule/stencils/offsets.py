@@ -30,8 +30,11 @@ def offset_of(position: Expr, anchor: Expr, extent: Expr, taps: frozenset[Var], 
         ends = _ends(gap, taps, condition)
         if ends and (extent.free or 2 * max(-ends[0], ends[1]) <= estimate.size(extent)):
             return Offset(*ends, position, condition is TRUE)
-        if isinstance(anchor, Var) and (ends := _ends(nearest := _without_turns(gap, extent), taps, condition)):
-            return Offset(*ends, index.add(anchor, nearest), condition is TRUE)
+        for turns in (0, 1) if isinstance(anchor, Var) else ():
+            if ends := _ends(
+                nearest := index.add(_without_turns(gap, extent), index.mul(turns, extent)), taps, condition
+            ):
+                return Offset(*ends, index.add(anchor, nearest), condition is TRUE)
     return None
 
 

@@ -14,9 +14,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import cast
 
-from adjoin.ir import graph, index
+from adjoin.ir import estimate, graph, index
 from adjoin.ir.expr import TRUE, Expr, Load, Var
 from adjoin.ir.graph import FOREVER
+from adjoin.ir.rewrite import substitute
 from adjoin.loops.tree import Access, Buffer
 from adjoin.machine import Cpu
 from adjoin.schedule.nests import layout
@@ -47,13 +48,22 @@ def _reads_neighbours(readers: Sequence[Nest], writers: Sequence[Nest]) -> bool:
     """A quick test, which most programs fail."""
     written = {buffer for nest in writers for buffer in nest.written}
     return any(
-        not isinstance(position, Var) and position.free.intersection(nest.axes).difference(nest.times)
+        not isinstance(position, Var) and _is_shifted(position, nest)
         for nest in readers
         if type(nest) is Nest
         for access in nest.accesses
         if access.buffer in written and not access.is_write
         for position in access.indices
     )
+
+
+def _is_shifted(position: Expr, nest: Nest) -> bool:
+    """Whether it is near one of the nest's axes, halfway along that."""
+    axes = [axis for axis in nest.axes if axis in position.free and axis not in nest.times]
+    axes = [axis for axis in axes if axis not in nest.blocks[0].over] or axes
+    half = estimate.size(axes[0].size) // 2 if len(axes) == 1 else 0
+    moved = half and abs(estimate.size(substitute(position, {axes[0]: index.of(half)})) - half)
+    return bool(half) and moved <= max(half // 4, TUNING.widest_border)
 
 
 def _outgrows(room: int, nests: Sequence[Nest], fixed: Collection[Var]) -> bool:
@@ -142,8 +152,9 @@ def _scan(
 
 def _storing(history: Buffer, result: Buffer, stencil: Stencil, last: Expr) -> Nest:
     """What it means to store a result, so that its readers are known to come later."""
-    [at], axes = stencil.fields[history].times, graph.axes_for(stencil.fields[history].in_space(history.shape))
-    return layout.unpack_into(place_in(result, axes), history(*axes[:at], last, *axes[at:]), axes)
+    field = stencil.fields[history]
+    axes = graph.axes_for(field.in_space(history.shape))
+    return layout.unpack_into(place_in(result, axes), history(*field.in_time(axes, [last])), axes)
 
 
 def _around_the_grid(group: Group) -> tuple[list[Nest], list[Nest], list[Nest]] | None:
@@ -214,7 +225,9 @@ def _in_space(groups: Sequence[Group], segment: Segment) -> list[Group]:
         used = {b for nest in set(every).difference(leaves(parts)) for b in nest.read | nest.written}
         kept = [buffer for buffer in stencil.fields if _is_lasting(buffer, segment) or buffer in used]
         tiling = choose_tiles(stencil, [leaves([part]) for part in parts], kept, machine)
-        return tiling and joined(Overlapped, nests, stencil=stencil, tiling=tiling, machine=machine, kept=kept)
+        if tiling is None:
+            return None
+        return joined(Overlapped, nests, stencil=stencil, tiling=tiling, machine=machine, kept=kept)
 
     def saved(parts: Sequence[Nest]) -> float:
         found = overlapped(*sorted(parts, key=position.__getitem__))

@@ -14,8 +14,10 @@ from adjoin.once import cached_property
 from adjoin.schedule.nests import vectors
 from adjoin.schedule.nests.nest import Nest
 from adjoin.schedule.nests.vectors import Vector
+from adjoin.schedule.stencils import carries
 from adjoin.schedule.stencils.dimensions import Dimension, find_dimension
-from adjoin.schedule.stencils.fields import Field, Start, coefficients, find_fields, without_starts
+from adjoin.schedule.stencils.fields import Field, coefficients, find_fields
+from adjoin.schedule.stencils.steady import typical_step
 from adjoin.tuning import TUNING
 
 
@@ -24,7 +26,6 @@ class Stencil:
     nests: Sequence[Nest]
     backward: bool
     fields: Mapping[Buffer, Field]
-    starts: Mapping[Buffer, Start]
     dimensions: Sequence[Dimension]  # outermost first
     vectors: Mapping[Nest, Vector | None]
 
@@ -69,8 +70,10 @@ def find_stencil(nests: Sequence[Nest], backward: bool, machine: Machine) -> Ste
     fields = find_fields(nests, backward)
     if not fields or any((nest.read | nest.written).isdisjoint(fields) for nest in nests):
         return None
-    nests, starts = without_starts(nests, fields, backward) if nests[0].times else (nests, {})
-    chosen = {nest: vectors.choose_vector(nest, machine) for nest in nests}
+    for rewrite in (carries.without_starts, carries.without_trailers) if nests[0].times else ():
+        nests, fields = rewrite(nests, fields, backward)
+    trailers = {buffer: fields.pop(buffer) for buffer, field in list(fields.items()) if field.trails}
+    chosen = {nest: vectors.choose_vector(typical_step(nest), machine) for nest in nests}
     if not all(_has_plain_rows(nest, chosen[nest]) for nest in nests if not nest.written.isdisjoint(fields)):
         return None
     rank = min(len(field.in_space(buffer.shape)) for buffer, field in fields.items())
@@ -82,15 +85,19 @@ def find_stencil(nests: Sequence[Nest], backward: bool, machine: Machine) -> Ste
             return None
     served = {key[1].source for key in found[0].offsets if all(key in one.offsets for one in found)}
     fields |= {buffer: Field(is_written=False) for buffer in shared if buffer in served}
-    return Stencil(nests, backward, fields, starts, found, chosen)
+    return Stencil(nests, backward, fields | trailers, found, chosen)
 
 
 def _has_plain_rows(nest: Nest, vector: Vector | None) -> bool:
     """Whether its vectors lie along its rows, and each point has at most a short sum."""
     taps = nest.blocks[0].over.difference(nest.times)
     is_short = index.mul(*(tap.size for tap in taps)).interval[1] <= TUNING.short_reduction
-    rows = [axis for axis in nest.layout if axis not in taps and axis not in nest.times]
-    return bool(vector and not vector.along and rows[-1:] == [vector.axis] and is_short)
+    return bool(vector and not vector.along and loop_order(nest)[-1:] == [vector.axis] and is_short)
+
+
+def loop_order(nest: Nest) -> list[Var]:
+    """Of the axes that it does not reduce, in one step."""
+    return [axis for axis in typical_step(nest).layout if axis not in nest.blocks[0].over]
 
 
 def _is_plain(block: Block, nest: Nest) -> bool:
