@@ -154,6 +154,9 @@ class Tuning:
     prefetched_share: int = 8  # the next tile of an array may take one part in this many of the second cache
     least_prefetch_cost: int = 8  # a lighter sweep only waits for memory, and has nothing to overlap with that
 
+    # Calls
+    recomputed_work: int = 4096  # the cost of a function that takes less time than PyTorch needs to save a residual
+
     # A GPU
     least_library_work: int = 512  # times the work that is worth a launch. Below it, cuBLAS costs more than it gains
     fewest_staged_rows: int = 16  # a thinner contraction would leave most of a tile in shared memory empty

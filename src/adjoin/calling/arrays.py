@@ -51,7 +51,7 @@ def returning(loaded: Loaded, examples: Sequence[Array]) -> Callable[..., list[A
 
     An output that the code writes in place is not new: it is its input, or a plain copy of that.
     """
-    run, allocators = loaded.run, _allocators(loaded)
+    run, allocators = loaded.run, result_allocators(loaded)
 
     def call(*arrays: Array) -> list[Array]:
         try:
@@ -83,7 +83,7 @@ def returning(loaded: Loaded, examples: Sequence[Array]) -> Callable[..., list[A
 
 def filling(loaded: Loaded) -> Callable[[Sequence[Array], Sequence[Array]], None]:
     """A function of input arrays and output arrays, which it fills. A call that raises leaves them as they were."""
-    run, is_staged, allocators = loaded.run, loaded.may_fail_midway, _allocators(loaded)
+    run, is_staged, allocators = loaded.run, loaded.may_fail_midway, result_allocators(loaded)
 
     def call(inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         _check_outputs(loaded.executable.signature, inputs, outputs)
@@ -97,7 +97,7 @@ def filling(loaded: Loaded) -> Callable[[Sequence[Array], Sequence[Array]], None
     return call
 
 
-def _allocators(loaded: Loaded) -> list[Callable[[], Array]]:
+def result_allocators(loaded: Loaded) -> list[Callable[[], Array]]:
     outputs = loaded.executable.signature.outputs
     return [memory.allocator(shapes.evaluate(t.shape, loaded.sizes), t.dtype.numpy) for t in outputs]
 

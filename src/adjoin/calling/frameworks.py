@@ -47,8 +47,8 @@ class Adapter(Arrays, Protocol):
     def describe(self, array: Any, name: str) -> tuple[tuple[int, ...], str]:
         """The shape, and the name of the dtype. Refuses an array that compiled code cannot use."""
 
-    def call(self, operator: Operator, sizes: Sizes, arrays: Sequence[Any]) -> list[Any]:
-        """Among `arrays`, a Python float or a NumPy scalar is a NumPy array of no axes."""
+    def caller(self, operator: Operator, sizes: Sizes) -> Callable[[Sequence[Any]], list[Any]]:
+        """Among the arrays of a call, a Python float or a NumPy scalar is a NumPy array of no axes."""
 
 
 class GpuArrays(Protocol):

@@ -198,7 +198,7 @@ class Jitted(statics.Traceable):
                 return snapshot.holds, call if unflatten is list else lambda *passed: unflatten(call(*passed))
             run = lambda passed: call(*passed)  # noqa: E731
         else:
-            run = functools.partial(frameworks.adapter(framework).call, trace.operator, sizes)
+            run = frameworks.adapter(framework).caller(trace.operator, sizes)
         own = frameworks.arrays_of(framework)
         run = pairs.converting(run, own, complex_inputs, trace.complex_outputs)
         if not self._inplace:

@@ -87,3 +87,4 @@ class Loaded:
     sizes: Sizes
     run: Run
     may_fail_midway: bool  # whether a call can raise once it has begun to write the outputs
+    takes_addresses: bool  # whether an input may be the address of its data, as `launch.bind` allows

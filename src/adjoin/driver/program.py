@@ -103,7 +103,8 @@ class Program:
         self.check_room(sizes, range(len(self.signature.outputs)) if fills else executable.overwritten)
         run = self.target.load(executable, sizes, functools.partial(self.no_room, sizes))
         run = self.nan_check.after(run, executable, sizes) if self.nan_check else run
-        return Loaded(executable, sizes, run, self.may_fail_midway)
+        takes_addresses = isinstance(self.target, CpuTarget) and not self.nan_check
+        return Loaded(executable, sizes, run, self.may_fail_midway, takes_addresses)
 
     def check_room(self, sizes: Sizes, given: Container[int] = ()) -> None:
         """Refuse a call whose new results and temporaries could not all be in the host's memory at once."""

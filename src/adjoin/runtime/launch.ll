@@ -9,11 +9,14 @@
 declare ptr @PyTuple_GetItem(ptr, i64)
 declare ptr @PyBytes_AsString(ptr)
 declare ptr @PyLong_FromLong(i64)
+declare ptr @PyLong_AsVoidPtr(ptr)
 declare ptr @PyMem_Malloc(i64)
 declare void @PyMem_Free(ptr)
 declare ptr @PyErr_NoMemory()
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
+
+@PyLong_Type = external global i8
 
 @launch_name = private constant [4 x i8] c"run\00"
 
@@ -29,22 +32,40 @@ entry:
   br i1 %no_memory, label %fail, label %next_array
 
 next_array:
-  %i = phi i64 [ 0, %entry ], [ %i_next, %unpack ]
+  %i = phi i64 [ 0, %entry ], [ %i_next, %take_address ], [ %i_next, %take_array ]
   %all_unpacked = icmp eq i64 %i, %count
   br i1 %all_unpacked, label %run, label %unpack
 
 unpack:
   %array_at = getelementptr ptr, ptr %arrays, i64 %i
   %array = load ptr, ptr %array_at
+  %buffer_at = getelementptr ptr, ptr %buffers, i64 %i
+  %i_next = add i64 %i, 1
+  ; The header of an object ends with its type.
+  %header_end = getelementptr %PyObject, ptr %array, i64 1
+  %type_at = getelementptr ptr, ptr %header_end, i64 -1
+  %type = load ptr, ptr %type_at
+  %is_address = icmp eq ptr %type, @PyLong_Type
+  br i1 %is_address, label %take_address, label %take_array
+
+take_address:
+  %address = call ptr @PyLong_AsVoidPtr(ptr %array)
+  store ptr %address, ptr %buffer_at
+  %number = ptrtoint ptr %address to i64
+  %low_bits = and i64 %number, 7
+  %aligned = icmp eq i64 %low_bits, 0
+  %exists = icmp ne ptr %address, null
+  %usable = and i1 %aligned, %exists
+  br i1 %usable, label %next_array, label %finish
+
+take_array:
   %data_at = getelementptr %PyArrayObject, ptr %array, i64 0, i32 1
   %data = load ptr, ptr %data_at
-  %buffer_at = getelementptr ptr, ptr %buffers, i64 %i
   store ptr %data, ptr %buffer_at
   %flags_at = getelementptr %PyArrayObject, ptr %array, i64 0, i32 7
   %flags = load i32, ptr %flags_at
   %layout = and i32 %flags, 257  ; NPY_ARRAY_C_CONTIGUOUS | NPY_ARRAY_ALIGNED
   %plain = icmp eq i32 %layout, 257
-  %i_next = add i64 %i, 1
   br i1 %plain, label %next_array, label %finish
 
 run:
@@ -64,7 +85,7 @@ run:
   br label %finish
 
 finish:
-  %code = phi i32 [ %kernel_code, %run ], [ -1, %unpack ]  ; NOT_PLAIN
+  %code = phi i32 [ %kernel_code, %run ], [ -1, %take_address ], [ -1, %take_array ]  ; NOT_PLAIN
   call void @PyMem_Free(ptr %buffers)
   %long_code = sext i32 %code to i64
   %result = call ptr @PyLong_FromLong(i64 %long_code)

@@ -16,7 +16,8 @@ def bind(library: Library, sizes: Sequence[int]) -> Callable[..., int]:
 
     The kernel is `i32 adjoin_run(ptr buffers, ptr sizes, ptr parallel_for)`. If an array is not
     C-contiguous and aligned, nothing runs and the code is NOT_PLAIN. Nothing else is checked: every
-    argument must be an ndarray, of the shape and dtype that the kernel expects.
+    argument must be an ndarray, of the shape and dtype that the kernel expects, or the address of such data.
+    An address is not plain if it is null, or no multiple of 8.
     """
     binding = struct.pack(f"PP{len(sizes)}q", library.address("adjoin_run"), threads.parallel_for_address(), *sizes)
     return support.builtin("adjoin_launch_method", binding, library)  # it keeps the kernel's code alive

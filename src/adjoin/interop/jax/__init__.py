@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -42,7 +42,11 @@ def describe(array: Any, name: str) -> tuple[tuple[int, ...], str]:
     return array.shape, dtype
 
 
-def call(operator: Operator, sizes: Sizes, arrays: Sequence[Any]) -> list[Any]:
+def caller(operator: Operator, sizes: Sizes) -> Callable[[Sequence[Any]], list[Any]]:
+    return functools.partial(_call, operator, sizes)
+
+
+def _call(operator: Operator, sizes: Sizes, arrays: Sequence[Any]) -> list[Any]:
     if operator.target is REFERENCE:
         raise ArgumentError(
             'the "reference" target runs in Python, so XLA cannot call it. Pass NumPy arrays, or use target="cpu".'

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -36,7 +37,12 @@ def describe(array: torch.Tensor, name: str) -> tuple[tuple[int, ...], str]:
     return symbolic.example_shape(array, name), tensors.DTYPE_NAMES[array.dtype]
 
 
-def call(operator: Operator, sizes: Sizes, arrays: Sequence[Any]) -> list[Any]:
+def caller(operator: Operator, sizes: Sizes) -> Callable[[Sequence[Any]], list[Any]]:
+    return functools.partial(autograd.repeating, _call, bind(operator, sizes))
+
+
+def _call(bound: Bound, arrays: Sequence[Any]) -> list[Any]:
+    operator = bound.operator
     if operator.overwritten and inplace.is_watched(arrays):
         operator, arrays = inplace.on_copies(operator, arrays)
     if torch._C._is_any_autocast_enabled():
@@ -48,7 +54,7 @@ def call(operator: Operator, sizes: Sizes, arrays: Sequence[Any]) -> list[Any]:
         arrays = [a if isinstance(a, torch.Tensor) else tensors.from_scalar(a, arrays) for a in arrays]
         if not library.is_eager(arrays) and symbolic.has_symbols(arrays):
             return autograd.apply(Bound(operator, symbolic.sizes_of(operator, arrays)), arrays)
-    return autograd.apply(bind(operator, sizes), arrays)
+    return autograd.apply(bound if operator is bound.operator else bind(operator, bound.sizes), arrays)
 
 
 def _refuse_jit_trace() -> None:

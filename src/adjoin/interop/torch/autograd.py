@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import compress
 from typing import Any
 
@@ -17,13 +17,29 @@ from adjoin.ir import index
 Tensors = Sequence[torch.Tensor]
 Heads = Sequence[torch.Tensor | None]
 Gradients = tuple[torch.Tensor | None, ...]
+Watched = Sequence[tuple[torch.Tensor, int]]
 
 
 def apply(bound: Bound, tensors: Tensors) -> list[torch.Tensor]:
     """The results, differentiable to any order."""
+    return repeating(_apply, bound, tensors)
+
+
+def repeating(
+    otherwise: Callable[[Bound, Sequence[Any]], list[torch.Tensor]], bound: Bound, tensors: Sequence[Any]
+) -> list[torch.Tensor]:
+    """The results by the quick way, if the call is like an earlier one."""
+    if forward_ad._current_level < 0:
+        for again, passes in bound.repeats[torch.is_grad_enabled()]:
+            if results := again(tensors):
+                return [*_record((passes, tensors, results), *compress(tensors, passes.needed))] if passes else results
+    return otherwise(bound, tensors)
+
+
+def _apply(bound: Bound, tensors: Tensors) -> list[torch.Tensor]:
     if torch._C._are_functorch_transforms_active():
         return _transformable(bound, tensors)
-    return _recorded(bound, tensors) if library.is_eager(tensors) else library.dispatch(bound, tensors)
+    return _recorded(bound, tensors, is_eager=True) if library.is_eager(tensors) else library.dispatch(bound, tensors)
 
 
 def _transformable(bound: Bound, tensors: Tensors) -> list[torch.Tensor]:
@@ -31,52 +47,60 @@ def _transformable(bound: Bound, tensors: Tensors) -> list[torch.Tensor]:
     return list(_Transformable.apply(bound, tuple(tensors), *linked))  # type: ignore[no-untyped-call]
 
 
-def _recorded(bound: Bound, tensors: Tensors) -> list[torch.Tensor]:
+def _recorded(bound: Bound, tensors: Tensors, is_eager: bool = False) -> list[torch.Tensor]:
     if forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(t).tangent is not None for t in tensors):  # type: ignore[no-untyped-call]
         return _transformable(bound, tensors)
-    if torch.is_grad_enabled():
-        wanted = tuple([tensor.requires_grad for tensor in tensors])
-        if True in wanted and (passes := bound.passes(wanted)):
-            return list(_Jitted.apply(passes, tensors, *compress(tensors, passes.needed)))  # type: ignore[no-untyped-call]
-    return library.run(bound, tensors)
+    wanted = tuple([tensor.requires_grad for tensor in tensors]) if torch.is_grad_enabled() else ()
+    if passes := bound.passes(wanted) if True in wanted else None:
+        results = list(_Jitted.apply((passes, tensors, None), *compress(tensors, passes.needed)))  # type: ignore[no-untyped-call]
+    else:
+        results = library.run(bound, tensors)
+    if is_eager and forward_ad._current_level < 0:
+        bound.remember(tensors, passes)
+    return results
 
 
 class _Jitted(torch.autograd.Function):
-    """The forward pass leaves residuals for the backward pass.
+    """The forward pass leaves residuals for the backward pass. A repeated call has its `results` already.
 
-    Autograd does not look inside `inputs`, so its graph leads only to the tensors that are passed again after them.
+    Autograd does not look inside `call`, so its graph leads only to the tensors that are passed again after that.
     """
 
     @staticmethod
-    def forward(ctx: Any, passes: Passes, inputs: Tensors, *needed: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        # The caller may change a result in place. Eager code watches for that, and traced code saves a copy.
-        is_eager, ctx.watched = library.is_eager(inputs), []
-        results = library.run(passes.forward if is_eager else passes.forward_with_copies, inputs)
-        values = [*inputs, *results]
-        for copy, at in enumerate(passes.kept_outputs, -len(passes.kept_outputs)):
-            values[at] = _set_aside(values[at], ctx.watched) if is_eager else results[copy]
-        ctx.save_for_backward(*[values[at] for at in passes.kept])
-        ctx.set_materialize_grads(False)
+    def forward(ctx: Any, call: tuple[Passes, Tensors, Tensors | None], *needed: torch.Tensor) -> Tensors:
+        passes, inputs, results = call
+        is_eager = results is not None or library.is_eager(inputs)
+        results = results or library.run(passes.forward if is_eager else passes.forward_with_copies, inputs)
+        values = (*inputs, *results)
+        kept, watched = (
+            _with_outputs_aside(values, passes.kept_outputs, is_eager) if passes.kept_outputs else (values, ())
+        )
+        # What `save_for_backward` and `set_materialize_grads` set.
+        ctx.to_save, ctx.materialize_grads, ctx.record = passes.pick_kept(kept), False, (passes, watched)
         if passes.fixed_outputs:
             ctx.mark_non_differentiable(*[results[at] for at in passes.fixed_outputs])
-        ctx.passes = passes
-        return tuple(results[: passes.output_count])
+        return values[passes.outputs]
 
     @staticmethod
     def backward(ctx: Any, *heads: torch.Tensor | None) -> Gradients:
-        passes: Passes = ctx.passes
-        whole, needed = passes.whole, passes.needed
-        headed, given = _given(heads)
-        reached, gradients = whole.operator.reached(needed, headed), []
-        if True in reached:
-            kept = ctx.saved_tensors
-            if torch.is_grad_enabled() or True in [watcher._version != version for watcher, version in ctx.watched]:
-                # From the inputs alone. So autograd sees all that they depend on, and a result may have been changed.
-                backward, read = whole.operator.lean_gradient(needed, headed), [kept[at] for at in passes.reread]
-            else:
-                backward, read = passes.split.backward(headed), kept[: len(passes.split.saved)]
-            gradients = apply(whole.derived(backward), [*read, *given])
-        return _spread(gradients, compress(reached, needed))
+        passes, watched = ctx.record
+        headed, given = _given(heads) if len(heads) > 1 or heads[0] is None else ((True,), heads)
+        bound, reached, count = passes.backwards.get(headed) or passes.backward(headed)
+        if bound is None:
+            return None, *_spread([], reached)
+        kept = ctx.saved_tensors
+        if torch.is_grad_enabled() or (watched and any(watcher._version != version for watcher, version in watched)):
+            # From the inputs alone. So autograd sees all that they depend on, and a result may have been changed.
+            bound = passes.whole.derived(passes.whole.operator.lean_gradient(passes.needed, headed))
+            kept, count = tuple([kept[at] for at in passes.reread]), None
+        gradients = repeating(_apply, bound, kept[:count] + given)
+        return (None, *gradients) if False not in reached else (None, *_spread(gradients, reached))
+
+
+# `Function.apply` adds only what the wrappers of torch.func need, and a repeated call has none.
+_record: Any = super(torch.autograd.Function, _Jitted).apply  # type: ignore[misc, unused-ignore]
+# The node would look up `backward` through two more functions, at every call.
+_Jitted._backward_cls.apply = _Jitted.backward  # type: ignore[attr-defined, unused-ignore]
 
 
 class _Transformable(torch.autograd.Function):
@@ -109,7 +133,7 @@ class _Transformable(torch.autograd.Function):
             inputs = ctx.saved_tensors
             read = [inputs[at] for at in operator.reread(needed)]
             gradients = apply(ctx.bound.derived(operator.lean_gradient(needed, headed)), [*read, *given])
-        return _spread(gradients, compress(reached, operator.linked))
+        return None, None, *_spread(gradients, compress(reached, operator.linked))
 
     @staticmethod
     def vmap(
@@ -133,22 +157,27 @@ class _Transformable(torch.autograd.Function):
         )
 
 
-def _set_aside(result: torch.Tensor, watched: list[tuple[torch.Tensor, int]]) -> torch.Tensor:
-    """What to save in place of a result, so that the caller may still change that in place."""
-    # The watcher shares the result's count of changes but no memory, and `data` the memory but not the count.
-    watcher = result.detach().set_()  # type: ignore[call-overload, unused-ignore]
-    watched.append((watcher, watcher._version))
-    return result.data
+def _with_outputs_aside(
+    values: tuple[torch.Tensor, ...], outputs: Sequence[int], is_eager: bool
+) -> tuple[tuple[torch.Tensor, ...], Watched]:
+    """The caller may change a result in place. Eager code watches for that, and traced code saves a copy."""
+    changed, watched = list(values), []
+    for copy, at in enumerate(outputs, -len(outputs)):
+        changed[at] = values[at].data if is_eager else values[copy]
+        if is_eager:
+            # The watcher shares the result's count of changes but no memory, and `data` the memory but not the count.
+            watcher = values[at].detach().set_()  # type: ignore[call-overload, unused-ignore]
+            watched.append((watcher, watcher._version))
+    return tuple(changed), watched
 
 
-def _given(heads: Heads) -> tuple[Flags, list[torch.Tensor]]:
-    return tuple([head is not None for head in heads]), [head for head in heads if head is not None]
+def _given(heads: Heads) -> tuple[Flags, tuple[Any, ...]]:
+    return tuple([head is not None for head in heads]), tuple([head for head in heads if head is not None])
 
 
 def _spread(gradients: Tensors, reached: Iterable[bool]) -> Gradients:
-    """One for each argument of `forward`, of which the first two are not tensors."""
     remaining = iter(gradients)
-    return None, None, *[next(remaining) if is_reached else None for is_reached in reached]
+    return tuple([next(remaining) if is_reached else None for is_reached in reached])
 
 
 def _autograd_kernel(key: str, sizes: Sequence[Any], inputs: Tensors) -> list[torch.Tensor]:

@@ -3,16 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from itertools import compress
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import torch
 
 from adjoin.calling import arrays
 from adjoin.calling.operators import Flags, Operator
+from adjoin.driver.executable import Loaded
 from adjoin.driver.shapes import Sizes
 from adjoin.interop.torch import cuda, tensors
+from adjoin.interop.torch.repeats import Repeat, can_repeat, repeat
+from adjoin.ir import estimate, graph, index
 from adjoin.ir.expr import Var
 from adjoin.once import cached_property
+from adjoin.tuning import TUNING
+
+_MOST_REPEATS = 4  # each call that is like none of them has tried them all
 
 
 class Bound:
@@ -22,14 +30,27 @@ class Bound:
         self.operator, self.sizes = operator, sizes
         self._derived: dict[Operator, Bound] = {}
         self._passes: dict[Flags, Passes | None] = {}
+        # Without gradients enabled, and with them: kinds of eager call that it has met, and the passes that each runs.
+        self.repeats: tuple[list[tuple[Repeat, Passes | None]], ...] = [], []
 
     def kernel(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         """The results, on the device of the inputs, unseen by autograd."""
         return self._on_gpu(inputs) if True in [tensor.is_cuda for tensor in inputs] else self._on_host(inputs)
 
+    def remember(self, inputs: Sequence[torch.Tensor], passes: Passes | None) -> None:
+        """An eager call has run on these."""
+        known = self.repeats[torch.is_grad_enabled()]
+        if len(known) < _MOST_REPEATS and not self.operator.overwritten and can_repeat(inputs):
+            found = repeat((passes.forward if passes else self)._loaded, inputs)
+            known += [(found, passes)] if found else []
+
+    @cached_property
+    def _loaded(self) -> Loaded:
+        return self.operator.program.load(self.sizes)
+
     @cached_property
     def _on_host(self) -> tensors.Kernel:
-        return tensors.kernel(self.operator.program.load(self.sizes))
+        return tensors.kernel(self._loaded)
 
     @cached_property
     def _on_gpu(self) -> tensors.Kernel:
@@ -46,12 +67,19 @@ class Bound:
         return self._passes[wanted]
 
 
+class Backward(NamedTuple):
+    bound: Bound | None  # None if the heads reach no input
+    reached: Flags  # for each needed input
+    saved: int  # how many of the kept tensors it reads
+
+
 class Passes:
     """The forward and backward passes for the gradients of the `needed` inputs."""
 
     def __init__(self, whole: Bound, needed: Flags) -> None:
         self.whole, self.needed = whole, needed
-        self.split = whole.operator.split(needed)
+        self.split = whole.operator.split(needed, not _is_tiny(whole))
+        self.backwards: dict[Flags, Backward] = {}
         self.forward = whole.derived(self.split.forward)
         self.output_count = len(whole.operator.outputs)
         self.fixed_outputs = tuple(at for at, varies in enumerate(whole.operator.varying(needed)) if not varies)
@@ -60,7 +88,20 @@ class Passes:
         # As positions among the inputs and then forward's outputs.
         self.kept = tuple(dict.fromkeys([*self.split.saved, *reread]))
         self.kept_outputs = tuple(at for at in self.kept if 0 <= at - len(needed) < self.output_count)
+        # With fewer than two positions, only a slice gives a tuple.
+        first = min(self.kept, default=0)
+        self.pick_kept = itemgetter(*self.kept if self.kept[1:] else [slice(first, first + len(self.kept))])
+        self.outputs = slice(len(needed), len(needed) + self.output_count)
         self.reread = tuple(map(self.kept.index, reread))
+
+    def backward(self, headed: Flags) -> Backward:
+        if headed not in self.backwards:
+            reached = self.whole.operator.reached(self.needed, headed)
+            bound = self.whole.derived(self.split.backward(headed)) if True in reached else None
+            self.backwards.setdefault(
+                headed, Backward(bound, tuple(compress(reached, self.needed)), len(self.split.saved))
+            )
+        return self.backwards[headed]
 
     @cached_property
     def forward_with_copies(self) -> Bound:
@@ -69,6 +110,13 @@ class Passes:
         outputs = [*forward.outputs, *(forward.outputs[at - len(self.needed)] for at in self.kept_outputs)]
         copying = forward.derived(forward.inputs, outputs, len(outputs) - self.output_count)
         return self.whole.derived(copying) if self.kept_outputs else self.forward
+
+
+def _is_tiny(bound: Bound) -> bool:
+    """Whether computing all of it again takes less time than PyTorch takes to save one more tensor."""
+    updates = [update for stage in graph.stages(bound.operator.outputs) for update in stage.updates]
+    work = index.add(*(index.mul(estimate.cost(u.values), *graph.extents(u.axes)) for u in updates))
+    return work.interval[1] <= TUNING.recomputed_work
 
 
 def bind(operator: Operator, sizes: Sizes) -> Bound:

@@ -65,7 +65,7 @@ def kernel(loaded: Loaded) -> Kernel:
     """The executable as a function from tensors to new tensors, unseen by autograd."""
     call, signature = arrays.returning(loaded, []), loaded.executable.signature
     readers = [reader(t.name, shapes.evaluate(t.shape, loaded.sizes), t.dtype) for t in signature.inputs]
-    wrappers = [_empty if 0 in shapes.evaluate(t.shape, loaded.sizes) else _wrapper(t.dtype) for t in signature.outputs]
+    wrappers = [_empty if 0 in shapes.evaluate(t.shape, loaded.sizes) else wrapper(t.dtype) for t in signature.outputs]
 
     def run(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         results = call(*[read(tensor) for read, tensor in zip(readers, tensors, strict=True)])
@@ -81,7 +81,7 @@ def kernel(loaded: Loaded) -> Kernel:
     return overwriting if loaded.executable.overwritten else run
 
 
-def _wrapper(dtype: dtypes.DType) -> Callable[[Array], torch.Tensor]:
+def wrapper(dtype: dtypes.DType) -> Callable[[Array], torch.Tensor]:
     return _from_bfloat16 if dtype is dtypes.BFLOAT16 else torch.from_numpy
 
 
@@ -114,7 +114,7 @@ def reader(name: str, shape: tuple[int, ...], dtype: dtypes.DType) -> Callable[[
             array = allocate()
         except MemoryError:
             raise shapes.no_room_for_copy(shape, math.prod(shape) * dtype.bytes) from None
-        _wrapper(dtype)(array).copy_(source)
+        wrapper(dtype)(array).copy_(source)
         return array
 
     return read

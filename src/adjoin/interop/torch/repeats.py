@@ -1,0 +1,61 @@
+"""A quick way to run a call that is like an earlier one, which went through every check.
+
+PyTorch's own guard says in one native call whether it is. It compares each tensor's type, dtype, device, shape,
+strides, `requires_grad` and dispatch keys. The keys show lazy views and wrappers, and the thread's modes, autocast
+and tracers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from operator import call
+from typing import Any
+
+import torch
+
+from adjoin.calling import arrays
+from adjoin.driver import shapes
+from adjoin.driver.executable import Loaded
+from adjoin.interop.torch import tensors
+from adjoin.runtime import launch
+
+Repeat = Callable[[Sequence[torch.Tensor]], list[torch.Tensor] | None]
+
+_TensorGuards: Any = torch._C._dynamo.guards.TensorGuards  # type: ignore[attr-defined, unused-ignore]
+_address = torch.Tensor.data_ptr
+
+
+def can_repeat(examples: Sequence[torch.Tensor]) -> bool:
+    """Whether code can read them where they are. The guard refuses a tensor that is passed twice."""
+    try:
+        is_direct = all(t.is_cpu and t.is_contiguous() and not t.is_neg() and t.data_ptr() for t in examples)
+    except RuntimeError:  # one has no storage
+        return False
+    return is_direct and len(set(map(id, examples))) == len(examples) > 0
+
+
+def repeat(loaded: Loaded, examples: Sequence[torch.Tensor]) -> Repeat | None:
+    """The code has just run on `examples`. The function gives None for other kinds of tensor, or in other modes."""
+    outputs = loaded.executable.signature.outputs
+    is_empty = any(0 in shapes.evaluate(output.shape, loaded.sizes) for output in outputs)
+    if not loaded.takes_addresses or is_empty:
+        return None
+    sizes, strides = [list(t.shape) for t in examples], [list(t.stride()) for t in examples]
+    are_alike = _TensorGuards(*examples, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check
+    run, allocators = loaded.run, arrays.result_allocators(loaded)
+    wrappers = [tensors.wrapper(output.dtype) for output in outputs]
+
+    def again(inputs: Sequence[torch.Tensor]) -> list[torch.Tensor] | None:
+        if not are_alike(*inputs):
+            return None
+        try:
+            results = [*map(call, allocators)]
+        except MemoryError:
+            raise shapes.no_room_for_results(outputs, loaded.sizes) from None
+        if code := run(*map(_address, inputs), *results):
+            if code == launch.NOT_PLAIN:  # an address is not aligned, or its storage has been freed
+                return None
+            raise loaded.executable.error(code)
+        return [*map(call, wrappers, results)]
+
+    return again
