@@ -12,8 +12,9 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Tuning:
     # Symbolic sizes
-    # Each range gets a plan: no loop, part of a register tile, `few_rows`, a head or a batch, and past the caches.
-    size_ranges: tuple[tuple[int, int], ...] = ((1, 1), (2, 4), (5, 12), (13, 128), (4096, 2**48))
+    # Each range gets a plan: no loop, part of a register tile, `few_rows`, and a head or a batch. Then
+    # come sizes whose square outgrows the caches, and those that do so alone.
+    size_ranges: tuple[tuple[int, int], ...] = ((1, 1), (2, 4), (5, 12), (13, 128), (4096, 2**20 - 1), (2**20, 2**48))
     # First, for the width of a tall table. Rows are shuffled only if their length is fixed, and 32 are one sweep.
     width_ranges: tuple[tuple[int, int], ...] = ((2, 2), (3, 3), (4, 4), (5, 12), (13, 32))
     tall_rows: int = 4096  # with fewer, the loop along each row costs little in all

@@ -143,6 +143,13 @@ def test_only_workers_that_have_a_task_get_scratch(names):
     assert scratch < 2 * 2 * 1_000_000 * 4
 
 
+@pytest.mark.parametrize("threads", [4, 64])
+def test_a_softmax_of_very_long_symbolic_rows_stores_no_more_than_a_static_one(threads):
+    x = np.empty((2, 10_000_000), np.float32)
+    static, symbolic = (plan(lambda x: nn.softmax(x), x, dynamic=d, threads=threads)[1] for d in (None, True))
+    assert symbolic <= 2 * max(static, 4096)
+
+
 @pytest.mark.parametrize(("steps", "shape"), [(5, (32, 64)), (40, (32, 64)), (5, (4, 16)), (200, (32, 64))])
 def test_a_checkpoint_takes_no_more_steps_than_the_scan_has(steps, shape):
     def gradients(xs, w):

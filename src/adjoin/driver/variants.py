@@ -1,6 +1,6 @@
 """A program with symbolic sizes is planned for the range that each size of a call falls in.
 
-    x: float32[n, k]        ->      x: float32[n, 2], where 4096 <= n       for a call with n = 2,000,000 and k = 2
+    x: float32[n, k]        ->      x: float32[n, 2], where 2**20 <= n      for a call with n = 2,000,000 and k = 2
 
 A variant is the same graph with narrower sizes, so every pass gains from it and none knows of it. The sizes of a call
 alone choose it, never the calls before. The general variant narrows nothing, and is right for every call.

@@ -11,6 +11,7 @@ from adjoin.ir.memo import remembered
 from adjoin.ir.rewrite import substitute
 
 NOMINAL_SIZE = 1000
+_ABOVE_LEAST = 16  # the middle of a range that spans a factor of 256
 CHEAP = 8  # instructions that cost less to repeat than to store and read back
 _COSTS = {
     **dict.fromkeys(operations.FUNCTIONS, 20),
@@ -35,9 +36,9 @@ def size(extent: Expr) -> int:
 
 
 def _typical(var: Var) -> int:
-    """A call may have narrowed its range (`driver/variants.py`)."""
+    """A call may have narrowed its range (`driver/variants.py`). A long size is guessed well above its least."""
     low, high = var.interval
-    return int(min(max(NOMINAL_SIZE, low), high))
+    return int(min(max(NOMINAL_SIZE, _ABOVE_LEAST * low), high))
 
 
 def points(axes: Iterable[Var]) -> int:
