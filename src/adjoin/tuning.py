@@ -31,6 +31,7 @@ class Tuning:
     # Recomputation
     vast_ratio: int = 5  # a vast tensor is this many times its sources. The hidden layer of a transformer is 4 times
     dwarfed_caches: int = 16  # second caches that a tensor fills before it is better computed again than fetched
+    most_twins: int = 3  # of one vast tensor. A softmax along both axes needs 2; an unrolled loop would need no end
     usual_cache: int = 1 << 20  # bytes of a second cache, for a backward pass whose machine is not yet known
     huge_history: int = 32  # second caches. A smaller history is mostly still in the last cache
     cheap_step: int = 48  # the cost for each element at which a step takes as long as storing and fetching it

@@ -8,17 +8,20 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from adjoin.ir import estimate, graph, index
-from adjoin.ir.expr import Source
-from adjoin.ir.graph import Stage, Tensor
+from adjoin.ir.expr import Expr, Source, Var, loads
+from adjoin.ir.graph import Stage, Tensor, Update
+from adjoin.ir.walks import walk
 from adjoin.recompute.twins import Transients
 from adjoin.tuning import TUNING
 
 Array = TypeVar("Array", bound=Source)
+Place = tuple[Stage, int]  # one axis of a stage
 Item = TypeVar("Item", bound=Hashable)
 
 
@@ -64,25 +67,52 @@ class _Vast(Transients):
     def is_late(self, reader: Stage, source: Stage) -> bool:
         return bool(self.waits.get(reader, 0) & self.roots[source] & ~self.waits[source])
 
-    def is_result(self, stage: Stage) -> bool:
-        return False
-
 
 def read_late(outputs: Sequence[Tensor], cache_bytes: int) -> Transients:
-    """A reader is late if a reduction or a scan which reads nothing vast comes between it and the tensor."""
+    """A reader is late if a scan, or a reduction that needs all the rows, comes between it and the tensor."""
     roots = vast_stages(outputs, cache_bytes)
+    rows, stepping = _Rows(roots), list[Stage]()
     follows: dict[Stage, int] = {}
     waits: dict[Stage, int] = {}
-    stepping: list[Stage] = []
+    holds: dict[Stage, int] = {}
     for part in graph.parts(outputs) if roots else ():
         sources = [source for stage in part for source in graph.producers(stage)]
-        behind = _union(follows, [*sources]) | _union(roots, part)
-        is_barrier = len(part) > 1 or (part[0].reducer and part[0] not in roots and roots.keys().isdisjoint(sources))
+        behind = _union(follows, sources) | _union(roots, part)
+        is_barrier = len(part) > 1 or (part[0].reducer and part[0] not in roots and not rows.are_kept_by(part[0]))
         follows |= dict.fromkeys(part, behind)
-        waits |= dict.fromkeys(part, behind if is_barrier else _union(waits, sources))
+        # A reduction across the rows can still take each tile as it comes. What reads it cannot.
+        waits |= dict.fromkeys(part, _union(holds, sources))
+        holds |= dict.fromkeys(part, behind if is_barrier else waits[part[0]])
         stepping += part if len(part) > 1 else ()
     # A loop would read a twin at every step, so that would be stored too.
     return _Vast(roots, waits=waits | dict.fromkeys(stepping, 0), roots=roots)
+
+
+class _Rows:
+    """The first reductions of a vast tensor settle which of its axes are columns. A tile has all of those."""
+
+    def __init__(self, vast: Collection[Stage]) -> None:
+        self._vast, self._columns = vast, set[Place]()
+        self._same: dict[Place, list[Place]] = defaultdict(list)
+        for stage in vast:
+            for update in stage.updates:
+                own = {axis: (stage, at) for at, axis in enumerate(update.indices)}
+                for axis, place in (pair for pair in self._places(update) if pair[0] in own):
+                    self._same[place].append(own[axis])
+                    self._same[own[axis]].append(place)
+
+    def _places(self, update: Update) -> list[tuple[Expr, Place]]:
+        reads = (read for read in loads(update.exprs) if getattr(read.source, "stage", None) in self._vast)
+        return [(axis, (read.source.stage, at)) for read in reads for at, axis in enumerate(read.indices)]  # type: ignore[attr-defined]
+
+    def are_kept_by(self, reduction: Stage) -> bool:
+        for update in reduction.updates:
+            places = self._places(update)
+            kept = {axis for axis, place in places if axis in update.indices and place not in self._columns}
+            if estimate.points(axis for axis in kept if isinstance(axis, Var)) < TUNING.fewest_chain_rows:
+                return False
+            self._columns.update(walk((place for axis, place in places if axis not in kept), self._same.__getitem__))
+        return True
 
 
 def _union(bits: Mapping[Item, int], items: Collection[Item]) -> int:

@@ -52,6 +52,7 @@ class _Planner:
         self.notes: set[Note] = set()
         self.changed: dict[Block, Block] = {}  # those that now write a private copy, or only a worker's own range
         self.before, self.merges = list[Part](), dict[object, Nest]()  # one merge for all the results of one shape
+        self.dealt: dict[Var, Var] = {}  # the loop over a task's tiles, where those are not side by side
         self.workers = self._choose_workers(splits)
 
     def _choose_workers(self, splits: Splits) -> Expr:
@@ -83,7 +84,8 @@ class _Planner:
         if len(group.nests) > 1 and not group.scans:
             self.notes.add(Note.CHAIN if group.is_chain else Note.FUSE_TILES)
 
-        tiled = {axis: loop for axis, size in tiles.items() for loop in self._cut(axis, size)}
+        cuts = ((axis, [self.dealt[axis]] if axis in self.dealt else self._cut(axis, tiles[axis])) for axis in tiles)
+        tiled = {axis: loop for axis, loops in cuts for loop in loops}
         order += tiled.values()
         if mask and not divides_steps and mask.suits(group, tiled):
             self._skip_masked(mask)
@@ -108,7 +110,8 @@ class _Planner:
         if isinstance(nest, SelfPlanned):
             return nest.plan(self.sizes, splits)
         if divides_steps and nest not in self.group.scans:
-            return [_Planner(Group([nest], self.machine, may_copy=False), self.sizes, splits).plan()]
+            tile = {axis: estimate.points(splits.left([axis])) for axis in nest.axes if self.group.is_chain}
+            return [_Planner(Group([nest], self.machine, may_copy=False, tile=tile), self.sizes, splits).plan()]
         if isinstance(nest, StepLoop):
             in_step = Splitter(splits)
             in_step.leave(nest.time, None)
@@ -132,10 +135,11 @@ class _Planner:
         """Whether a chain's workers cannot each have their own tile, and their own copies of its results."""
         copied = max((parallel.copied_bytes(self.group, axis) for axis in axes), default=0)
         room = TUNING.dwarfed_caches * self.machine.l2_bytes * (TUNING.masked_room if is_masked else 1)
-        return bool(axes) and copied * TUNING.tasks_per_worker + self.tiles.private_bytes(tiles) > room
+        return bool(axes) and 2 * copied + self.tiles.private_bytes(tiles) > room
 
     def _skip_masked(self, mask: masks.Mask) -> None:
-        self.before += (k for one in mask.checks for k in plan_kernels(Group([one], self.machine), self.sizes))
+        alone = replace(self.machine, threads=1)  # threads would save less time than they take to compile
+        self.before += (kernel for one in mask.checks for kernel in plan_kernels(Group([one], alone), self.sizes))
         self.splitter.splits = replace(self.splitter.splits, window=mask.window(self.splitter.splits))
         self.notes.add(Note.MASK)
 
@@ -145,6 +149,7 @@ class _Planner:
         takes_all = (group.scans or group.main.times) and (group.contractions or any(map(group.is_contiguous, axes)))
         # So does a task in a tile of a chain, each of which fetches all of one operand.
         takes_all = takes_all or (group.contractions and not group.may_copy)
+        takes_all = takes_all or any(parallel.has_dear_copies(group, axis) for axis in axes)
         each = 1 if takes_all else TUNING.tasks_per_worker
         # One task for one worker, and `each` apiece for more.
         return index.minimum(index.mul(self.workers, each), index.sub(index.mul(self.workers, 2 * each), 2 * each - 1))
@@ -178,15 +183,29 @@ class _Planner:
                 count = index.minimum(count, index.floordiv(parallel.copies_allowed(self.group, block), spent))
             unit = units.get(axis, index.of(self.tiles.granule(axis)))
             in_all = parts(index.mul(*graph.extents(self.splitter.splits.left([axis]))), unit)
+            if parallel.has_dear_copies(self.group, axis) and axis in units:
+                tasks |= self._deal(axis, self.sizes("tasks", index.minimum(count, in_all)), unit)
+                continue
             in_task = index.ceildiv(in_all, self.sizes("tasks", count))
             if not contended and not tasks and not self.group.scans:
                 in_task = _balanced(in_task, in_all, self.workers)
             size = index.mul(self.sizes("task_size", in_task), unit)
             # A reduction keeps a loop of its own inside the task.
-            for task in self._cut(axis, index.of(2) if contended and size is index.ONE else size):
+            is_last = any(block.over <= {axis, *tasks} for block in contended)
+            for task in self._cut(axis, index.of(2) if is_last and size is index.ONE else size):
                 tasks[axis] = task
                 wanted = index.ceildiv(wanted, index.maximum(task.size, 1))
         return tasks
+
+    def _deal(self, axis: Var, count: Expr, tile: Expr) -> dict[Var, Var]:
+        """Deals the tiles out in turn, so that few tasks finish together even if a mask makes some tiles cheap."""
+        if count is index.ONE:
+            return {}
+        task, inner = Var(f"{axis.name}.outer", count), Var(f"{axis.name}.inner", tile)
+        turn = self.dealt[axis] = Var(f"{axis.name}.turn", parts(axis.size, index.mul(count, tile)))
+        self.splitter.assign(axis, index.add(index.mul(index.add(index.mul(turn, count), task), tile), inner))
+        self.splitter.leave(axis, inner)
+        return {axis: task}
 
     def _privatise(self, targets: tuple[Buffer, ...], tasks: dict[Var, Var]) -> None:
         """Give each task its own copy of `targets`.

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from adjoin.ir import graph
 from adjoin.recompute import histories, twins, vast
 from adjoin.schedule.request import Request
+from adjoin.tuning import TUNING
 
 
 def recompute_transients(request: Request) -> Request:
@@ -15,7 +16,10 @@ def recompute_transients(request: Request) -> Request:
     request = _applied(request, lambda r: twins.checkpointed(graph.stages(r.outputs)))
     while (inner := _applied(request, lambda r: histories.restarted_scans(r.outputs, cache))) is not request:
         request = inner
-    return _applied(request, lambda r: vast.read_late(r.outputs, cache))
+    for _ in range(TUNING.most_twins):
+        if request is (request := _applied(request, lambda r: vast.read_late(r.outputs, cache))):
+            break
+    return request
 
 
 def _applied(request: Request, policy: Callable[[Request], twins.Transients]) -> Request:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from adjoin.ir import dependences
+from adjoin.ir import dependences, estimate
 from adjoin.ir.dependences import Dependence, Timing
 from adjoin.ir.expr import Expr, Var
 from adjoin.loops.tree import Access, Block, Buffer
@@ -17,7 +17,7 @@ from adjoin.schedule.nests.nest import Nest, StepLoop, TiledContraction, leaves
 class Group:
     """Unless it `may_copy`, tasks may not have partial results, which need a kernel of their own to be merged. If it
     `is_transposed`, only its temporaries lie along its innermost axis, and the call's arrays lie across that. A
-    chain has the temporaries that are `private` to it.
+    chain has the temporaries that are `private` to it. If it runs on one `tile` of a larger group, that has its sizes.
     """
 
     def __init__(
@@ -27,10 +27,12 @@ class Group:
         may_copy: bool = True,
         is_transposed: bool = False,
         private: frozenset[Buffer] | None = None,
+        tile: Mapping[Var, int] | None = None,
     ) -> None:
         self.members, self.nests, self.machine = members, leaves(members), machine
         self.may_copy, self.is_transposed = may_copy, is_transposed
         self.private, self.is_chain = private or frozenset(), private is not None
+        self._tile = tile or {}
         self.scans = [member for member in members if isinstance(member, StepLoop)]
         self.contractions = [nest for nest in self.nests if isinstance(nest, TiledContraction)]
         self.main = max(self.nests, key=lambda nest: (bool(nest.times), nest.points, nest.cost))
@@ -96,6 +98,10 @@ class Group:
 
     def is_contiguous(self, axis: Var) -> bool:
         return axis is self.main.layout[-1] and not isinstance(self.main, TiledContraction) and not self.is_transposed
+
+    def size(self, axis: Var) -> int:
+        """An estimate."""
+        return self._tile.get(axis) or estimate.size(axis.size)
 
     def is_batch(self, axis: Var) -> bool:
         """Whether no contraction reuses an operand along it."""

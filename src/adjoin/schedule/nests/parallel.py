@@ -41,7 +41,7 @@ def pieces(group: Group, *axes: Var) -> int:
 
 @remembered
 def _pieces(group: Group, axis: Var) -> int:
-    count = estimate.size(axis.size)
+    count = group.size(axis)
     if group.is_contiguous(axis):
         count = count // TUNING.least_span if len(group.main.axes) > 1 or not axis.size.free else count
     elif group.is_chain:
@@ -65,15 +65,15 @@ def _pieces(group: Group, axis: Var) -> int:
 @remembered
 def parallel_axes(group: Group) -> list[Var]:
     """The axes to divide among threads, best first."""
+    if group.is_chain:
+        return _of_chain(group)
 
     def rank(axis: Var) -> tuple[bool, bool, float, bool]:
-        if group.is_chain:
-            return False, bool(group.contended(axis)), copied_bytes(group, axis), group.axes[-1] is axis
         if not isinstance(main := group.main, TiledContraction) or group.scans:
             return group.is_contiguous(axis), bool(group.contended(axis)), 0, False
         # Each task reads all of one operand, so it takes a part of the larger; or of both, if the sum is long.
         is_costly = _is_in_window(axis, main) or axis in (main.column, *main.rows[-1:])
-        cost = is_costly / max(estimate.size(axis.size), 1)
+        cost = is_costly / max(group.size(axis), 1)
         # Of equals it takes columns, whose panels then stay in its cache.
         return False, bool(group.contended(axis)) != main.is_long, cost, axis is not main.column
 
@@ -81,14 +81,29 @@ def parallel_axes(group: Group) -> list[Var]:
     for axis in sorted(group.axes, key=rank):
         if pieces(group, axis) > 1:
             enough = pieces(group, *chosen) >= (1 if group.scans else TUNING.tasks_per_worker) * group.machine.workers
-            # A chain's copies are dear, so a batch that is shared out evenly will do.
-            is_even = group.is_chain and chosen and not pieces(group, *chosen) % group.machine.workers
-            enough = enough or bool(is_even and group.contended(axis))
             # A symbolic axis may turn out short, so one more stands by if it needs no more copies.
             stands_by = len(chosen) == 1 and chosen[0].size.free and rank(axis)[1] <= rank(chosen[0])[1]
             if not enough or stands_by:
                 chosen.append(axis)
     return chosen
+
+
+def _of_chain(group: Group) -> list[Var]:
+    """Its copies are dear, so a batch that is shared out evenly will do."""
+    axes, workers = [axis for axis in group.axes if pieces(group, axis) > 1], group.machine.workers
+    free = [axis for axis in axes if not has_dear_copies(group, axis)]
+    free.sort(key=lambda axis: (bool(group.contended(axis)), not group.is_batch(axis)))
+    for count in range(1, len(free) + 1):
+        tasks, is_known = pieces(group, *free[:count]), not any(axis.size.free for axis in free[:count])
+        if (is_known or count > 1) and (tasks >= TUNING.tasks_per_worker * workers or tasks % workers == 0):
+            return free[:count]
+    dear = sorted((axis for axis in axes if axis not in free), key=lambda axis: copied_bytes(group, axis))[:1]
+    is_even = workers % pieces(group, *free) == 0 or any(axis.size.free for axis in free)
+    return [*free, *dear] if is_even or pieces(group, *dear) < workers else dear
+
+
+def has_dear_copies(group: Group, axis: Var) -> bool:
+    return group.is_chain and copied_bytes(group, axis) * TUNING.private_reuse > group.machine.nearby_bytes
 
 
 @remembered
