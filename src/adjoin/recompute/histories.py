@@ -148,7 +148,8 @@ def _restarted(scan: Cycle, period: int, carry: Stage, first: Stage) -> Stage:
 
     restart = _starts(scan, t, period)
     [value] = replace_loads(carry.values, in_period)
-    stored = build.cast(saved(*carry.axes[:at], index.floordiv(t, period), *carry.axes[at + 1 :]), value.dtype)
+    place = (*carry.axes[:at], index.floordiv(t, period), *carry.axes[at + 1 :])
+    stored = build.cast(Load(saved, place, restart), value.dtype)  # the other steps should not fetch it
     return replace(carry, values=(logic.select(restart, stored, _after_first(scan, t, value)),))
 
 

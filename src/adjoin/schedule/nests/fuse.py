@@ -14,6 +14,7 @@ Each is a test of whether two neighbours may join. `cluster.py` chooses the pair
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from collections.abc import Container, Sequence
 from dataclasses import replace
 
@@ -25,7 +26,7 @@ from adjoin.loops.tree import Access, Block, Buffer
 from adjoin.schedule.nests import vectors
 from adjoin.schedule.nests.cluster import cluster_nests
 from adjoin.schedule.nests.group import Group
-from adjoin.schedule.nests.nest import Chain, Compound, Contraction, Nest, Segment, map_members
+from adjoin.schedule.nests.nest import Chain, Compound, Contraction, Nest, Segment, leaves, map_members
 from adjoin.schedule.nests.parallel import is_well_divided
 from adjoin.tuning import TUNING
 
@@ -54,6 +55,7 @@ def fuse_loops(nests: Sequence[Nest], segment: Segment) -> list[Nest]:
         )
 
     joined = map_members(lambda members: [_forwarded(group) for group in cluster_nests(members, allows)], nests)
+    joined = _sharing_copies(joined, segment)
     needed = segment.live_out.union(*(nest.read for nest in joined))
 
     def pruned(members: Sequence[Nest]) -> list[Nest]:
@@ -114,7 +116,35 @@ def _forwarded(nests: Sequence[Nest]) -> Nest:
             values.update(
                 {(t, block.indices): value for t, value in zip(block.targets, blocks[-1].values, strict=True)}
             )
+    # After a store to a carry, whatever follows from its last step would be loaded and computed again.
+    read = {access.buffer for block in blocks for access in block.accesses if not access.is_write}
+    blocks.sort(key=lambda block: not read.isdisjoint(block.targets))
     return replace(nests[0], blocks=tuple(blocks), is_packing=all(nest.is_packing for nest in nests))
+
+
+def _sharing_copies(nests: list[Nest], segment: Segment) -> list[Nest]:
+    """Where one loop stores a value in several temporaries, all their readers take the first."""
+    writers = Counter(target for nest in leaves(nests) for block in nest.blocks for target in block.targets)
+    same: dict[Buffer, Buffer] = {}
+    for nest in leaves(nests):
+        first: dict[object, Buffer] = {}
+        for block in (block for block in nest.blocks if block.reducer is None and len(block.targets) == 1):
+            [target] = block.targets
+            is_plain = target.slot is None and not (target.rings or target.role) and target not in segment.live_out
+            if is_plain and writers[target] == 1:
+                if (kept := first.setdefault((block.exprs, target.shape), target)) is not target:
+                    same[target] = kept
+
+    def reading(block: Block) -> Block:
+        moved = replace_loads(block.exprs, lambda one: Load(same.get(one.source, one.source), one.indices, one.guard))  # type: ignore[call-overload]
+        return block.with_exprs(moved)
+
+    def changed(members: Sequence[Nest]) -> list[Nest]:
+        is_changed = (not isinstance(nest, Compound) and not nest.read.isdisjoint(same) for nest in members)
+        pairs = zip(members, is_changed, strict=True)
+        return [replace(nest, blocks=tuple(map(reading, nest.blocks))) if flag else nest for nest, flag in pairs]
+
+    return map_members(changed, nests) if same else nests
 
 
 def _without_dead_stores(nest: Nest, needed: Container[Buffer]) -> Nest:
