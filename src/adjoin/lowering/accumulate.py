@@ -11,14 +11,15 @@ yields registers, lanes, and sums that are added in blocks. Only cuBLAS and a GP
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
-from adjoin.ir import build, graph, index, logic, reducers
+from adjoin.ir import build, estimate, graph, index, logic, reducers
 from adjoin.ir.dtypes import FLOAT64
-from adjoin.ir.expr import TRUE
+from adjoin.ir.expr import TRUE, Expr
 from adjoin.loops.tree import SUM_BLOCK, Block, Buffer, If, Kind, Loop, LoopProgram, Node, Path, gates
 from adjoin.tuning import TUNING
 
@@ -67,7 +68,7 @@ class _Accumulators:
         # Otherwise the masked store of a tail would keep a few rows of lanes in memory throughout.
         is_register = all(loop.kind is Kind.VECTOR or (has_lanes and loop.kind is Kind.UNROLLED) for loop in kept)
         # Every lane of a register is touched, however few of them a loop of symbolic length uses.
-        shape = tuple(index.of(int(loop.most)) for loop in kept) if is_register else graph.extents(axes)
+        shape = tuple(index.of(int(loop.most)) for loop in kept) if is_register else _reached(kept, path)
         if kept[-1:] and kept[-1].kind is Kind.VECTOR and (kept[1:] or not is_register):
             # A load that overlaps the masked store of the row before must wait until that store has left the core.
             shape = (*shape[:-1], index.of(1 << (int(kept[-1].most) - 1).bit_length()))
@@ -103,6 +104,21 @@ def _without_data_bounds(loop: Loop) -> Loop:
     """For a copy of it further out, where those may not be known."""
     starts, limits = (tuple(bound for bound in some if not bound.reads) for some in (loop.starts, loop.limits))
     return replace(loop, starts=starts, limits=limits)
+
+
+def _reached(loops: list[Loop], path: Path) -> tuple[Expr, ...]:
+    """How far each loop runs in this call. Pieces of several short axes would multiply to gigabytes."""
+    extents = graph.extents(loop.var for loop in loops)
+    if estimate.size(index.mul(*extents)) <= TUNING.most_fixed_accumulators:
+        return extents
+    around = [loop.var for loop in path]
+
+    def reach(loop: Loop) -> Expr:
+        spans = (index.span(limit, around) for limit in loop.limits if loop.kind is Kind.SERIAL)
+        stops = (span[1] for span in spans if span and all(var.extent is None for var in span[1].free))
+        return functools.reduce(index.minimum, (index.maximum(stop, 0) for stop in stops), loop.var.size)
+
+    return tuple(map(reach, loops))
 
 
 def _terms(block: Block, loops: Path) -> float:

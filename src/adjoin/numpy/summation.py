@@ -63,7 +63,7 @@ def einsum(subscripts: str, *operands: Any, optimize: Any = True) -> Tensor:
     Operands are multiplied two at a time, in an order chosen to keep the products small, whatever `optimize` is.
     Half precision is rounded only at the end.
     """
-    text = _checked(subscripts)
+    text = checked(subscripts)
     made: Tensor = multilinear(lambda *parts: _summed(text, list(map(node, parts))), operands)
     given, arrow, wanted = text.partition("->")
     is_view = len(operands) == 1 and (set(given) <= set(wanted) if arrow else made.ndim == as_tensor(operands[0]).ndim)
@@ -140,7 +140,7 @@ def _best(steps: Sequence[_Step]) -> _Step:
     return guess
 
 
-def _checked(subscripts: Any) -> str:
+def checked(subscripts: Any) -> str:
     """Well-formed subscripts, without their spaces."""
     term = r"[a-zA-Z]*(\.\.\.[a-zA-Z]*)?"
     text = subscripts.replace(" ", "") if isinstance(subscripts, str) else None

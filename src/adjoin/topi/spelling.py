@@ -162,7 +162,7 @@ def einsum(subscripts: str, *operand: Any) -> Tensor:
     Operands are multiplied two at a time, in an order chosen to keep the products small. Half precision is rounded
     only at the end.
     """
-    return summation.einsum(subscripts, *_tensors(operand))
+    return summation.einsum(summation.checked(subscripts), *_tensors(operand))
 
 
 def sum(data: Any, axis: Any = None, keepdims: bool = False, dtype: Any = None) -> Tensor:

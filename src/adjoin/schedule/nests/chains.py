@@ -47,13 +47,13 @@ def _find(nests: Sequence[Nest], segment: Segment) -> list[list[Nest]]:
         is_plain = not any(isinstance(user, Compound) or user.times for user in writers[buffer] + readers[buffer])
         return is_plain and buffer.slot is None and buffer not in segment.live_out
 
-    def is_copy(nest: Nest) -> bool:
-        return nest.is_packing and len(nest.read) == 1 and vast.isdisjoint(nest.read)
+    def is_copy(nest: Nest, among: set[Buffer]) -> bool:
+        """Ordinary fusion gives a copy of a stored array, such as its windows, to the contraction that reads it."""
+        return nest.is_packing and len(nest.read) == 1 and among.isdisjoint(nest.read)
 
     made = [(buffer, nest.read) for nest in nests for buffer in nest.written if is_own(buffer)]
     vast = vast_among(made, TUNING.least_chained * segment.machine.nearby_bytes)
-    # Ordinary fusion gives a copy of one array, such as its windows, to the contraction that reads it.
-    vast -= {buffer for nest in filter(is_copy, nests) for buffer in nest.written}
+    vast -= {buffer for nest in nests if is_copy(nest, vast) for buffer in nest.written}
 
     def sharing(among: set[Buffer], nest: Nest) -> Iterator[Nest]:
         return (user for buffer in among & (nest.read | nest.written) for user in writers[buffer] + readers[buffer])
@@ -71,7 +71,8 @@ def _find(nests: Sequence[Nest], segment: Segment) -> list[list[Nest]]:
             users = list(walks.walk(writers[buffer], functools.partial(sharing, among)))
             between = set(walks.walk(users, before)).intersection(walks.walk(users, after))
             chain = [nest for nest in nests if nest in between]
-            if taken.isdisjoint(chain) and _has_tiles(chain, among, segment):
+            gains = any(not is_copy(nest, among) for nest in chain if not among.isdisjoint(nest.written))
+            if gains and taken.isdisjoint(chain) and _has_tiles(chain, among, segment):
                 return chain
         return []
 
