@@ -1,6 +1,6 @@
 """A *vast* tensor outgrows the caches, and is far larger than any that it is computed from, as `q @ k.T` is.
 
-The planner never stores one whole if all its readers can run on a few rows at a time (`schedule/cpu/chains.py`). A
+The planner never stores one whole if all its readers can run on a few rows at a time (`schedule/nests/chains.py`). A
 reader that must wait for other work on all the rows gets a twin.
 """
 

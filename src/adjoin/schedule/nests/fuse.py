@@ -131,9 +131,9 @@ def _sharing_copies(nests: list[Nest], segment: Segment) -> list[Nest]:
         for block in (block for block in nest.blocks if block.reducer is None and len(block.targets) == 1):
             [target] = block.targets
             is_plain = target.slot is None and not (target.rings or target.role) and target not in segment.live_out
-            if is_plain and writers[target] == 1:
-                if (kept := first.setdefault((block.exprs, target.shape), target)) is not target:
-                    same[target] = kept
+            is_plain = is_plain and writers[target] == 1
+            if is_plain and (kept := first.setdefault((block.exprs, target.shape), target)) is not target:
+                same[target] = kept
 
     def reading(block: Block) -> Block:
         moved = replace_loads(block.exprs, lambda one: Load(same.get(one.source, one.source), one.indices, one.guard))  # type: ignore[call-overload]
@@ -171,13 +171,24 @@ def _streams_an_operand(fused: Group, contraction: Contraction) -> bool:
 
 
 def fuse_tiles(nests: Sequence[Nest], segment: Segment) -> list[Group]:
-    """For a CPU. The groups of scans and of chains have been chosen already."""
-    machine, position = segment.machine, {nest: at for at, nest in enumerate(nests)}
+    """For a CPU. The groups of scans, and of chains with contractions, have been chosen already."""
+    machine = segment.machine
+    chains = {nest: Group(nest.members, machine) for nest in nests if isinstance(nest, Chain)}
+    growing: dict[Nest, Group] = {nest: group for nest, group in chains.items() if not group.contractions}
+
+    def opened(some: Sequence[Nest]) -> list[Nest]:
+        return [one for nest in some for one in (growing[nest].nests if nest in growing else [nest])]
+
+    position = {nest: at for at, nest in enumerate(opened(nests))}
 
     def allows(first: list[Nest], second: list[Nest]) -> bool:
+        needed = {axis for nest in first + second if nest in growing for axis in growing[nest].axes}
+        first, second = opened(first), opened(second)
         if len(first) + len(second) > TUNING.most_sweeps or any(isinstance(one, Compound) for one in first + second):
             return False
         fused = Group(sorted(first + second, key=position.__getitem__), machine)
+        if not needed <= set(fused.axes):
+            return False
         if fused.contractions:
             # Two contractions want tiles of different shapes, and none wants its sum cut for another's sake.
             [contraction, *others] = fused.contractions
@@ -199,10 +210,9 @@ def fuse_tiles(nests: Sequence[Nest], segment: Segment) -> list[Group]:
         return is_packing and is_read and allows(first, second)
 
     def as_group(members: list[Nest]) -> Group:
-        [first, *_] = members
-        group = Group(first.members if isinstance(first, Compound) else members, machine)
-        if not isinstance(first, Chain) or not group.contractions:
-            return group
+        [first, *_] = members = opened(members)
+        if not isinstance(first, Chain):
+            return Group(first.members if isinstance(first, Compound) else members, machine)
         shared = segment.live_out.union(*(nest.read | nest.written for nest in nests if nest is not first))
         return Group(first.members, machine, private=frozenset(b for b in first.written - shared if b.slot is None))
 
