@@ -19,7 +19,7 @@ from adjoin.runtime.cuda import devices
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     if "script" in arguments:  # whose errors are its own, and get a traceback
-        return scripts.run(arguments.script)
+        return scripts.run(arguments.script, arguments.sources)
     try:
         arguments.run()
     except Error as error:
@@ -43,6 +43,13 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True)
     commands.add_parser("info", help="show the versions, processor, GPU and cache").set_defaults(run=_show_info)
     run = commands.add_parser("run", help="run a script that is written for TVM, AKG or TBE")
+    run.add_argument(
+        "--sources",
+        action="append",
+        default=[],
+        metavar="FOLDER",
+        help="a folder that holds a checkout's akg, tvm/topi, topi or impl, whose operators are used; may be repeated",
+    )
     # Only this nargs hands over the script's own options, and `--`, untouched.
     run.add_argument("script", nargs=argparse.PARSER, help="a Python file, and then its arguments")
     cache_commands = commands.add_parser("cache", help="manage the cache of compiled code").add_subparsers(

@@ -116,6 +116,87 @@ def test_a_project_keeps_its_own_impl_package(tmp_path):
     assert done.stdout == "mine my xlogy xdivy\n" and done.stderr.endswith("No module named 'impl.no'\n")
 
 
+# Checkouts
+
+
+def checkout(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    return folder
+
+
+def test_adjoin_run_takes_an_impl_folder_from_its_sources(tmp_path):
+    cube = """
+import te.lang.cce as dsl
+from te import tvm
+from impl.util.names import KERNEL
+def cube(x, y, kernel_name=KERNEL):
+    a = tvm.placeholder(x["shape"], x["dtype"])
+    b = dsl.vmul(dsl.vmul(a, a), a)
+    dsl.cce_build_code(dsl.auto_schedule(b), {"name": kernel_name, "tensor_list": [a, b]})
+"""
+    script = """
+import numpy as np, adjoin
+from impl import cube, xlogy, xdivy
+cube({"shape": (3,), "dtype": "float32"}, {})
+adjoin.compat.kernel("cubed")(np.float32([1, -2, 3]), out := np.empty(3, "float32"))
+print(out.tolist(), xlogy.whose, xdivy.xdivy.__name__)
+"""
+    files = {"__init__.py": "from .on_tik import on_tik\nfrom .cube import cube", "on_tik.py": "from te import tik"}
+    files |= {"cube.py": cube, "xlogy.py": "whose = 'mine'", "util/names.py": "KERNEL = 'cubed'"}
+    checkout(tmp_path / "vendor" / "impl", files)
+    checkout(tmp_path, {"main.py": script})
+    done = adjoin_run("--sources", "vendor", "main.py", cwd=tmp_path)
+    assert done.stdout == "[1.0, -8.0, 27.0] mine xdivy\n", done.stderr
+
+
+def test_a_checkouts_akg_operators_replace_ours_but_its_core_does_not(dialect, tmp_path):
+    files = dict.fromkeys(("__init__.py", "autodiff.py", "utils/kernel_exec.py", "composite.py"), "raise SystemExit")
+    files |= {"ops/math/add.py": "whose = 'theirs'", "utils/validation_check.py": "whose = 'theirs'"}
+    compat.install(sources=[checkout(tmp_path / "akg", files).parent])
+    assert dialect("akg.ops.math").add.whose == dialect("akg").utils.validation_check.whose == "theirs"
+    assert callable(dialect("akg.utils.kernel_exec").op_build) and callable(dialect("akg.autodiff").differentiate)
+    assert not hasattr(dialect("akg"), "composite")
+    compat.uninstall()
+    compat.install()
+    assert callable(dialect("akg.ops.math").add) and not hasattr(dialect("akg.ops.math.add"), "whose")
+
+
+def test_a_checkouts_topi_adds_what_ours_lacks(dialect, tmp_path):
+    files = {
+        "__init__.py": "from tvm._ffi import version\nfrom .math import *\nfrom .tuned import *\nfrom . import nn",
+        "math.py": "from .. import te\nfrom .utils import two\ndef exp(x): pass\ndef twice(x): return two() * x",
+        "tuned.py": "import tvm\ntvm.no_such_name\ndef tuned(x): pass",
+        "utils.py": "def two(): return 2\ndef get_const_tuple(x): pass",
+        "nn/__init__.py": "from .swish import *",
+        "nn/swish.py": "def swish(x): return 'theirs'",
+        "testing/__init__.py": "made = []",
+    }
+    compat.install(sources=[checkout(tmp_path / "tvm" / "topi", files).parents[1]])
+    topi = dialect("tvm.topi")
+    assert topi.twice(4) == 8 and topi.exp is adjoin.topi.exp and topi.utils.get_const_tuple([3]) == (3,)
+    assert dialect("topi.nn.swish").swish is dialect("topi").nn.swish is dialect("akg").topi.nn.swish
+    assert dialect("topi.testing") is topi.testing and topi.testing.made == []
+    assert not hasattr(topi, "absent")
+    with pytest.raises(ImportError, match=r"cannot import 'tvm.topi.tuned': .* does not have 'tvm.no_such_name'"):
+        exec("from tvm.topi import tuned")
+
+
+def test_sources_that_come_after_the_module_they_replace_are_refused(dialect, tmp_path):
+    dialect("akg.ops")
+    with pytest.raises(ImportError, match=r"before anything imports 'akg.ops'"):
+        compat.install(sources=[checkout(tmp_path, {"akg/ops/__init__.py": ""})])
+
+
+def test_a_source_without_a_library_is_refused(tmp_path):
+    for sources, message in [([tmp_path], "holds one of akg"), (str(tmp_path), "list of folders"), ([3], "list of")]:
+        with pytest.raises(adjoin.Error, match=message):
+            compat.install(sources=sources)
+    done = adjoin_run("--sources", tmp_path / "absent", __file__)
+    assert done.returncode == 2 and "absent" in done.stderr and "Traceback" not in done.stderr
+
+
 # adjoin run
 
 SCRIPTS = {

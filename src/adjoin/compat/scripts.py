@@ -11,9 +11,10 @@ from pathlib import Path
 from types import ModuleType
 
 from adjoin.compat.finder import install
+from adjoin.errors import Error
 
 
-def run(argv: Sequence[str]) -> int:
+def run(argv: Sequence[str], sources: Sequence[str] = ()) -> int:
     """Hand this process over to the script `argv[0]`. Gives its exit status, unless it exits by itself."""
     path = os.path.abspath(argv[0])
     try:
@@ -21,7 +22,11 @@ def run(argv: Sequence[str]) -> int:
     except OSError as error:
         print(f"adjoin: cannot open {argv[0]!r}: {error.strerror}", file=sys.stderr)
         return 2
-    install()
+    try:
+        install(sources)
+    except Error as error:
+        print(f"adjoin: {error.args[0]}", file=sys.stderr)
+        return 2
     sys.argv[:] = argv
     if not sys.flags.safe_path:
         sys.path[0] = os.path.dirname(os.path.realpath(path))
