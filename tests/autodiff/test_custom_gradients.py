@@ -114,10 +114,3 @@ def test_a_custom_function_may_capture_a_tensor_that_needs_no_gradient(run):
         return gradient_of_sum(scale)(x)[0]
 
     assert_array_equal(run(gradient, np.float32([1, 2]), np.float32([3, 4])), [-3, -4])
-
-
-def test_a_reducer_with_no_gradient_names_the_function_that_gives_one():
-    x, k = te.placeholder((3,)), te.reduce_axis((0, 3))
-    y = te.compute((), lambda: te.comm_reducer(te.hypot, lambda dtype: 0)(x[k], axis=k))
-    with pytest.raises(adjoin.Error, match=r"with adjoin\.custom_gradient"):
-        te.gradient(y, [x])

@@ -369,3 +369,21 @@ def test_a_symbolic_temporary_that_only_a_proof_bounds_is_not_put_on_the_stack(l
     got = np.zeros_like(want)
     adjoin.build(schedule, [x, start, y])(data, first, got)
     assert_array_equal(got, want)
+
+
+def test_a_custom_reducer_made_of_the_built_in_ones_can_be_factored(rng):
+    x, k = te.placeholder((3, 37), "int64"), te.reduce_axis((0, 37))
+
+    def factored(first):
+        both = te.comm_reducer(lambda a, b: (b[0] + a[0], te.max(a[1], b[1])), lambda *_: (first, 5))
+        total, largest = te.compute((3,), lambda i: both((x[i, k], x[i, k]), axis=k))
+        s = te.create_schedule(total.op)
+        parts, _ = s.rfactor(total, s[total].split(k, factor=8)[1])
+        s[parts].parallel(parts.op.axis[0])
+        return adjoin.build(s, [x, total, largest])
+
+    data, got = rng.integers(-50, 50, (3, 37)), np.zeros((2, 3), np.int64)
+    factored(0)(data, *got)
+    np.testing.assert_array_equal(got, [data.sum(1), data.max(1, initial=5)])
+    with pytest.raises(ScheduleError, match="combines its items in order"):
+        factored(1)  # each part would add it

@@ -101,8 +101,7 @@ def test_what_has_no_derivative_is_refused_only_if_a_tangent_passes_through_it()
         k = te.reduce_axis((0, 3))
         return te.compute((), lambda: te.comm_reducer(lambda a, b: b - a, lambda t: te.const(0, t))(x[k], k))
 
-    with pytest.raises(GradientError, match="only sum, max, min and prod"):
-        adjoin.jacfwd(odd_total)(X)
+    assert_array_equal(adjoin.jacfwd(odd_total)(X), [1, -1, 1])
     with pytest.raises(GradientError, match="captures"):
         adjoin.jacfwd(lambda x: adjoin.custom_gradient(lambda a: a * x, lambda *_: [None])(x))(X)
     assert_array_equal(adjoin.jacfwd(lambda x: x * np.floor(odd_total(x)))(X), 4 * numpy.eye(3))

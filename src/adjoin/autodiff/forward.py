@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from adjoin.autodiff import dependence, linearity, seeds
+from adjoin.autodiff.folds import Fold
 from adjoin.autodiff.pullback import add_all, or_zero
 from adjoin.autodiff.pushforward import differentiable, push_forward, scaled
 from adjoin.autodiff.reverse import adjoints, captures_active
@@ -86,7 +87,10 @@ def _of_stage(tensor: Tensor, found: Mapping[Source, Tensor]) -> Tensor | None:
         case "prod" if isinstance(stage, Compute):
             others = seeds.product_of_others(stage)
             return _summed(tensor, lambda u: (t := push_forward(u.values[0], found)) and scaled(t, others))
-    raise seeds.unknown_reducer(stage)
+    assert isinstance(stage, Compute)
+    fold = Fold(stage)
+    result = fold.results(fold.counts, fold.items)[tensor.position]
+    return tangents([result], {read: found[read] for read in stage.inputs if read in found})[0]
 
 
 def _of_sum(tensor: Tensor, found: Mapping[Source, Tensor]) -> Tensor | None:

@@ -140,7 +140,8 @@ class _Reverse:
         stored: dict[Expr, Expr] = {}
         if isinstance(stage, Compute) and stage.reducer is None:
             stored = {value: tensor(*stage.axes) for value, tensor in zip(stage.values, stage.outputs, strict=True)}
-        for update, start in zip(stage.updates, seeds(stage, heads), strict=True):
+        starts = seeds(stage, heads, lambda ends, inputs: adjoints(ends, inputs, {}, self.keeps_apart))
+        for update, start in zip(stage.updates, starts, strict=True):
             region: Expr = TRUE
             if unproved_reads(update):
                 # A gather drops what lands outside its tensor, which would hide the mistake.

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from adjoin.autodiff.folds import Fold
 from adjoin.autodiff.pullback import Adjoint, or_zero
-from adjoin.errors import GradientError
-from adjoin.ir import build, graph, index, logic, reducers
+from adjoin.ir import build, graph, index, logic, reducers, transform
 from adjoin.ir.contraction import summed_factors
 from adjoin.ir.dtypes import INT32, INT64
 from adjoin.ir.expr import TRUE, Expr, Var, postorder
@@ -15,12 +16,14 @@ from adjoin.ir.graph import Compute, Stage, Tensor, Update
 from adjoin.ir.rewrite import substitute_all
 
 Seeds = list[tuple[Expr, Adjoint]]
+# From some outputs, each with its adjoint, and some inputs, to the adjoints of those.
+Reverse = Callable[[list[tuple[Tensor, Tensor]], list[Tensor]], list[Tensor]]
 
 # Each level has so few nodes beside the one below that it can afford a wider radix. Few levels keep the code small.
 _RADICES = (8, 32, 1024)
 
 
-def seeds(stage: Stage, heads: list[Tensor | None]) -> list[Seeds]:
+def seeds(stage: Stage, heads: list[Tensor | None], reverse: Reverse) -> list[Seeds]:
     """For each update of the stage, where to start pulling adjoints back, and with what."""
     if stage.reducer is None:
         [update] = stage.updates
@@ -35,15 +38,21 @@ def seeds(stage: Stage, heads: list[Tensor | None]) -> list[Seeds]:
         case "prod" if head and isinstance(stage, Compute):
             part = build.op("adjoint_mul", head(*stage.axes), product_of_others(stage))
             return [[(stage.values[0], Adjoint(stage.guard, part))]]
-    raise unknown_reducer(stage)
+    assert isinstance(stage, Compute)
+    return [_of_fold(stage, heads, reverse)]
 
 
-def unknown_reducer(stage: Stage) -> GradientError:
-    assert stage.reducer is not None
-    return GradientError(
-        f"cannot differentiate {stage}: only sum, max, min and prod have a known gradient, and it reduces with "
-        f"{stage.reducer.name!r}. Give its gradient with adjoin.custom_gradient, or cut it with adjoin.stop_gradient."
-    )
+def _of_fold(stage: Compute, heads: list[Tensor | None], reverse: Reverse) -> Seeds:
+    # The scan is differentiated on placeholders, since the stage may be in a scan whose adjoints are not yet tied.
+    fold = Fold(stage)
+    given = [fold.counts, *fold.items, *filter(None, heads)]
+    stand_ins = [graph.placeholder(tensor.name, tensor.shape, tensor.dtype) for tensor in given]
+    counts, items, rest = stand_ins[0], stand_ins[1 : len(heads) + 1], iter(stand_ins[len(heads) + 1 :])
+    ends = [(result, next(rest)) for result, head in zip(fold.results(counts, items), heads, strict=True) if head]
+    adjoints = reverse(ends, [item for item in items if item.dtype.is_float])
+    parts = transform.Substitution(dict(zip(stand_ins, given, strict=True)))(adjoints)
+    values = [value for value in stage.values if value.dtype.is_float]
+    return [(value, Adjoint(stage.guard, part(*fold.position))) for value, part in zip(values, parts, strict=True)]
 
 
 def _of_sum(update: Update, head: Expr) -> Seeds:

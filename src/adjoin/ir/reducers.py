@@ -32,6 +32,18 @@ class Reducer:
         """Which built-in reducer this is, whatever a user's own may be named."""
         return self.name if self.reorderable and len(self.state) == 1 else None
 
+    @property
+    def is_of_builtins(self) -> bool:
+        """Whether each part of the state is the plain sum, product, maximum or minimum of that part of the items."""
+
+        def matches(known: Reducer, state: Var, item: Var, result: Expr, first: Expr) -> bool:
+            is_same = result in (*known.combine([state], [item]), *known.combine([item], [state]))
+            return is_same and (first is known.identity[0] or known.name in ("max", "min"))  # which may see it twice
+
+        parts = zip(self.state, self.item, self.results, self.identity, strict=True)
+        kinds = "sum", "prod", "max", "min"
+        return all(any(matches(builtin(kind, part[0].dtype), *part) for kind in kinds) for part in parts)
+
 
 @interned
 def builtin(kind: str, dtype: DType) -> Reducer:

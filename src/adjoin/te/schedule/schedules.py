@@ -10,6 +10,7 @@ from adjoin.errors import ScheduleError
 from adjoin.ir import graph, index, logic, transform
 from adjoin.ir.expr import TRUE, Expr, Var
 from adjoin.ir.graph import Compute
+from adjoin.ir.reducers import Reducer
 from adjoin.ir.rewrite import substitute_all
 from adjoin.language.tensor import Tensor, listed
 from adjoin.schedule.directives import Directives
@@ -79,10 +80,10 @@ class Schedule:
         stage, old, made = self._computed(tensor, "rfactor")
         kept, loops = self[listed(tensor)[0]]._loop(axis), made.order or old.loops
         reducing = [var for var in loops if made.axes_of(var) & old.reducing]
-        if kept not in reducing or not (old.reducer and old.reducer.reorderable):
+        if kept not in reducing or not (old.reducer and self._can_regroup(old.reducer)):
             raise ScheduleError(
                 f"cannot rfactor {kept.name!r} of {stage}: it is not a reduction axis, or the reducer combines its "
-                "items in order. Name a reduction loop of a sum, product, maximum or minimum."
+                "items in order. Name a reduction loop of a reducer whose result does not depend on their order."
             )
         rank = len(old.axes) + 1
         if not isinstance(factor_axis, int) or not -rank <= factor_axis < rank:
@@ -116,6 +117,9 @@ class Schedule:
             self.decisions.directives[stage] = replace(order, order=None if is_plain else (*(order.order or ()), item))
         outputs = list(map(Tensor, partial.outputs))
         return outputs if len(outputs) > 1 else outputs[0]
+
+    def _can_regroup(self, reducer: Reducer) -> bool:
+        return reducer.reorderable or reducer.is_of_builtins
 
     def _read(self, tensor: graph.Tensor, reader: graph.Stage) -> list[graph.Tensor]:
         """The inputs of `reader` that are `tensor`, or a scan's copies of it."""
