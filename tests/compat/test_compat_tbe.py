@@ -387,6 +387,11 @@ def test_casts_and_bits(dialect, evaluate):
         ("vsel(x, x, x)", "the dtype of vsel's condition"),
         ("vsel(vcmp(row, 0), x, 0)", "Give one shape"),
         ("broadcast(x, (3, 7))", "cannot broadcast"),
+        ("cast_to_round(x, 'int8')", "the dtype of cast_to_round"),
+        ("unsorted_segment_sum(x, [0, 1, 2], 2)", "Give a list of 3 integers below 2"),
+        ("unsorted_segment_min(x, row, 2)", "Give 3 of them, in int32"),
+        ("inplace_add(x, [0, -1, 1], x)", "Count them from 0"),
+        ("inplace_update(x, 0, x)", "Give rows of one shape"),
         ("cce_build_code(auto_schedule(x), {'name': 'f'})", "tensor_list"),
     ],
 )
@@ -396,13 +401,80 @@ def test_a_vector_function_refuses_what_tbe_does(te, call, message):
         eval(call, vars(te.lang.cce) | tensors)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int32"])
+def test_the_least_positive_number_counts_as_one(te, evaluate, dtype):
+    least = 1 if dtype == "int32" else np.finfo(dtype).smallest_subnormal if dtype == "float16" else 2.0**-126
+    x = np.array([-3, -least, 0, least, 7, 60000], dtype)
+    [got] = evaluate(lambda x: te.lang.cce.calculate_one_or_zero(x, x.shape, dtype), x)
+    assert_array_equal(got, (x > 0).astype(dtype), strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "int32"])
+def test_segments_are_reduced_and_empty_ones_filled(te, evaluate, dtype, rng):
+    x, ids, dsl = rng.integers(1, 6, (7, 3)).astype(dtype), [3, 0, -1, 3, 0, 3, 1], te.lang.cce
+    limits = np.iinfo(dtype) if dtype == "int32" else np.finfo(dtype)
+    of_lists = [(kind, 9) for kind in ("sum", "mean", "prod", "min", "max")]
+    of_tensors = [("prod", 1), ("min", limits.max), ("max", limits.min)]
+
+    def program(x, tensor):
+        by_list = [getattr(dsl, f"unsorted_segment_{kind}")(x, ids, 5, 9) for kind, _ in of_lists]
+        return by_list + [getattr(dsl, f"unsorted_segment_{kind}")(x, tensor, 5) for kind, _ in of_tensors]
+
+    for got, (kind, empty) in zip(evaluate(program, x, np.int32(ids)), of_lists + of_tensors, strict=True):
+        want = [getattr(np, kind)(x[np.equal(ids, n)], 0) if n in ids else [empty] * 3 for n in range(5)]
+        assert_array_equal(got, np.array(want, dtype), kind, strict=True)
+
+
+def test_rows_are_updated_in_the_order_of_their_ids(te, evaluate, rng):
+    (x, rows), ids, dsl = rng.integers(-9, 9, (2, 3, 5)).astype(np.float32), [2, 0, 2], te.lang.cce
+
+    def program(x, rows, row):
+        several = [update(x, ids, rows) for update in (dsl.inplace_add, dsl.inplace_sub, dsl.inplace_update)]
+        return [*several, dsl.inplace_add(x, 1, row), dsl.inplace_update(row, 3, 0.5)]
+
+    change, row = np.stack([rows[1], 0 * rows[0], rows[0] + rows[2]]), rows[0]
+    wants = [x + change, x - change, [rows[1], x[1], rows[2]], [x[0], x[1] + row, x[2]], [*row[:3], 0.5, row[4]]]
+    for got, want in zip(evaluate(program, x, rows, row), wants, strict=True):
+        assert_array_equal(got, np.float32(want), strict=True)
+
+
+def test_an_operator_may_take_its_helpers_by_any_of_their_paths(dialect, rng):
+    source = """
+from te.lang.cce.te_compute.elewise_compute import vmul
+from te.lang.cce.te_compute.util import shape_to_list
+from te.platform import cce_emitinsn_params, cce_policy, cce_util
+from te.platform.cce_build import build_config, build_config_update
+from te.tvm import api as tvm
+from te.utils.op_utils import *
+from topi.cce import util
+from topi.generic import cce
+import te.lang.cce
+
+@fusion_manager.register("energy")
+@check_op_params(REQUIRED_INPUT, (REQUIRED_ATTR_INT, REQUIRED_ATTR_LIST_INT), str)
+def energy(x, axes, kernel_name=OP_NAME):
+    cce_policy.disableL2()
+    shape, axes = util.simplify_axis_shape(*util.shape_refine(x["shape"], axes))
+    data = tvm.placeholder(shape, x["dtype"])
+    total = te.lang.cce.cast_to_round(te.lang.cce.sum(vmul(data, data), axes), "int32")
+    with build_config_update(build_config, "dummy_placeholder", True):
+        tvm.build(cce.auto_schedule(total), [data, total], "cce", name=kernel_name)
+    return shape_to_list(data.shape)
+"""
+    exec(source, names := {})
+    x, out = rng.integers(-5, 5, (2, 1, 3, 5, 1, 7)).astype(np.float32) / 2, np.empty((2, 3), np.int32)
+    assert names["energy"](descriptor(x.shape), [3, -1], "energy") == [6, 35]
+    kernel("energy")(x, out)
+    assert_array_equal(out, np.floor((x * x).sum((1, 3, 4, 5)) + 0.5))
+
+
 # Utilities
 
 
 @pytest.fixture
 def utilities(dialect):
     names = vars(dialect("topi.cce.util")) | vars(dialect("impl.batch_norm_ext2")) | vars(dialect("te.platform"))
-    return names | {"d": descriptor, "X": X}
+    return names | {"d": descriptor, "X": X, "both": lambda a, b: (a, b)}
 
 
 @pytest.mark.parametrize(
@@ -414,6 +486,18 @@ def utilities(dialect):
         ("refine_shapes_for_broadcast((1, 1), (1,))", ([1], [1])),
         ("check_shape_size((3, 5), SHAPE_SIZE_LIMIT), check_tensor_shape_size([2**16, 2**15])", (15, 2**31)),
         ("shape_refine((1, 3, 1, 5)), shape_refine((1, 1))", ([3, 5], [1])),
+        ("shape_refine([1, 3, 1, 5], -1), shape_refine([2, 1, 3, 5], [2, 0])", (([3, 5], [1]), ([2, 3, 5], [0, 1]))),
+        ("shape_refine([1, 3, 5], [0, -1]), shape_refine([1, 3], 0)", (([1, 3, 5], [0, -1]), ([1, 3], [0]))),
+        ("shape_refine([1, 3, 5], [0, 2], False), shape_refine([1, 3], [0], False)", (([3, 5], [1]), ([1, 3], [0]))),
+        ("simplify_axis_shape((2, 3, 5, 7, 1, 11, 13), [2, 3, 6])", ([6, 35, 11, 13], [1, 3])),
+        ("simplify_axis_shape((2, 3), range(2)), simplify_axis_shape((2, 3), [])", (([6], [0]), ([2], [0]))),
+        ("refine_shape_axes((2, 3, 4, 5, 6), (1, -3)), refine_shape_axes((1, 1), [])", (([2, 12, 30], [1]), ([1], []))),
+        ("refine_shape_axes((2, 1, 3), []), refine_shape_axes((2, 3, 5), 2)", (([6], []), ([6, 5], [2]))),
+        ("wrap_axes_to_positive((-1, 0, 2), 3), wrap_axes_to_positive(-2, 3)", ([2, 0, 2], [1])),
+        ("[axis_transfrom_5d(axis, 'NHWC') for axis in range(-4, 4)]", [-5, -3, -2, -4, 0, 2, 3, 1]),
+        ("[axis_transfrom_5d(axis, 'NCHW') for axis in range(-4, 4)]", [-5, -4, -3, -2, 0, 1, 2, 3]),
+        ("get_product_version() == VERSION_CLOUD, is_lhisi_version(), get_soc_spec(UB_SIZE)", (True, False, 2**18)),
+        ("get_L1_info('L1_fusion_enabled'), check_and_init_5hdc_reduce_support(X, [1, 4])", (False, False)),
         ("scalar2tensor_one(()), scalar2tensor_one((2,))", ([1], (2,))),
         ("is_scalar((1,)), is_scalar((1, 1))", (True, False)),
         ("axis_check(3, -1), axis_check(3, [-1, 0, 2])", (2, [0, 2])),
@@ -459,7 +543,23 @@ def test_a_utility_gives_its_result(utilities, call, result):
         ("_box_shape_check", "'boxes', (7, 4)", "'boxes', (7, 4, 1)"),
         ("check_inputs_shape", "(2, 3, 5), (3,), 'ND'", "(2, 3, 5), (5,), 'ND'"),
         ("check_inputs_shape", "(2, 3, 1, 1, 16), (48,), 'NC1HWC0'", "(3,), (1,), 'ND'"),
-        ("get_soc_spec", "'SOC_VERSION'", "'UB_SIZE'"),
+        ("get_soc_spec", "'SOC_VERSION'", "'CUBE_SIZE'"),
+        ("get_L1_info", "'op_L1_space'", "'L1'"),
+        ("check_shape", "[0, 2], min_dim=-3, max_dim=2", "[0, 3], min_dim=-3, max_dim=2"),
+        ("check_format", "'FRACTAL_Z'", "'CHWN'"),
+        ("check_reduce_shape_rule", "(10**4, 10**4)", "(10**4, 10**5)"),
+        ("simplify_axis_shape", "(2, 3), [0, 1]", "(2, 3), [1, 0]"),
+        ("simplify_axis_shape", "(2, 3), [1]", "(2, 3), [-1]"),
+        ("wrap_axes_to_positive", "[-2], 2", "[2], 2"),
+        (
+            "check_and_init_5hdc_reduce_support",
+            "d((2, 1, 3, 3, 16), 'float16', 'NC1HWC0'), [2, 3]",
+            "d((2, 1, 3, 3, 16), 'float16', 'NC1HWC0'), [1, 4]",
+        ),
+        ("check_op_params(dict, float, REQUIRED_INPUT)(lambda x, a, y: x)", "X, 1, X", "X, 1, None"),
+        ("check_op_params((REQUIRED_ATTR_INT, REQUIRED_ATTR_LIST_INT), KERNEL_NAME)(both)", "None, None", "[1], 3"),
+        ("check_op_params(REQUIRED_ATTR_LIST_LIST_INT, OPTION_ATTR_TYPE)(both)", "[[1]], 'int8'", "[[1]], 'int'"),
+        ("check_op_params(REQUIRED_ATTR_BOOL, REQUIRED_ATTR_LIST_INT)(both)", "0, 0", "None, []"),
         ("check_input_type(dict, str)(lambda x, name='f': x)", "X", "X, name=3"),
         ("check_op_params(REQUIRED_INPUT, OPTION_INPUT)(lambda x, w: x)", "X, None", "None, X"),
         ("check_op_params(REQUIRED_ATTR_LIST_INT, KERNEL_NAME)(lambda a, b: a)", "[1], 'f'", "[1.5], 'f'"),

@@ -10,7 +10,7 @@ from typing import Any
 
 from adjoin import te
 from adjoin.compat import checks, kernels
-from adjoin.compat.tbe import casts, parameters, vectors
+from adjoin.compat.tbe import casts, parameters, rows, vectors
 from adjoin.compat.tvm import building
 from adjoin.compat.tvm.arrays import unwrapped
 from adjoin.compat.tvm.runtime import Module, Parameter
@@ -18,6 +18,10 @@ from adjoin.ir import dtypes
 from adjoin.language.tensor import listed
 
 _CONVERSION = re.compile(r"(f16|f32|s8|u8|s32)2(f16|f32|s8|u8|s32)[rafczo]?")  # such as f322s32r; a last letter rounds
+_NO_FUSION = {"op_L1_space": -1, "op_L1_fusion_type": -1, "L1_fusion_enabled": False, "L2_fusion_enabled": False}
+
+# An Ascend 910. The sizes are in bytes.
+PROCESSOR = {"SOC_VERSION": "Ascend910", "SHORT_SOC_VERSION": "Ascend910", "CORE_NUM": 32, "UB_SIZE": 2**18}
 
 
 def cce_build_code(sch: te.Schedule, config_map: Any = None) -> None:
@@ -53,13 +57,20 @@ def api_check_support(name: str, dtype: str = "") -> bool:
     function = "vlog" if function == "vln" else function
     # TBE claims int32 for these too, though it computes them in float32.
     taken = casts.WITH_INT32 if function in ("vadds", "vmuls", "vdiv", "round_to") else casts.TAKES.get(function)
+    if function in rows.FUNCTIONS:
+        return not dtype or dtype.lower() in casts.WITH_INT32
     return function in vectors.FUNCTIONS and (not dtype or dtype.lower() in (taken or dtypes.BY_NAME))
 
 
-def get_soc_spec(key: str) -> str:
-    """Scripts ask for the version to learn whether they may compute in float32, as on an Ascend 910 they may."""
-    checks.one_of(key, ["SOC_VERSION", "SHORT_SOC_VERSION"], "there is no Ascend processor to describe, but the key")
-    return "Ascend910"
+def get_soc_spec(key: str) -> Any:
+    """Scripts ask for the version to learn whether they may compute in float32, and for sizes to check shapes."""
+    checks.one_of(key, list(PROCESSOR), "the key of get_soc_spec")
+    return PROCESSOR[key.upper()]
+
+
+def get_L1_info(key: str) -> Any:
+    checks.require(key in _NO_FUSION, f"the key of get_L1_info is {key!r:.80}. Give one of {', '.join(_NO_FUSION)}.")
+    return _NO_FUSION[key]
 
 
 def gen_param(classify: str, name: str, datatype: str, format: str, **others: str) -> tuple[str, dict[str, str]]:

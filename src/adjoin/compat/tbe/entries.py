@@ -12,7 +12,7 @@ from typing import Any
 
 from adjoin import ops, te
 from adjoin.compat.errors import CheckError
-from adjoin.compat.tbe import computes, helpers, parameters
+from adjoin.compat.tbe import computes, helpers, parameters, shapes
 from adjoin.compat.tbe.building import cce_build_code
 from adjoin.compat.tbe.vectors import at_least_1d
 from adjoin.compat.tvm.language import distinct
@@ -103,7 +103,7 @@ def _placeholder(name: str, descriptor: Any) -> Tensor:
     parameters.check_input(name, descriptor)
     parameters.check_dtype(descriptor["dtype"], _DTYPES, name)
     helpers._add_check_format(descriptor, descriptor)
-    return te.placeholder(parameters.scalar2tensor_one(descriptor["shape"]), descriptor["dtype"].lower(), name)
+    return te.placeholder(shapes.scalar2tensor_one(descriptor["shape"]), descriptor["dtype"].lower(), name)
 
 
 def _function(name: str, signature: inspect.Signature, body: Callable[[Arguments], Any]) -> Callable[..., Any]:

@@ -9,6 +9,7 @@ from adjoin import te
 from adjoin.compat import checks
 from adjoin.compat.checks import require
 from adjoin.compat.tbe import parameters
+from adjoin.compat.tbe.shapes import scalar2tensor_one
 from adjoin.language.tensor import Tensor
 from adjoin.ops.layouts import C0
 
@@ -111,7 +112,7 @@ def _infer_shape(format_pattern: int, x: Any, y: Any) -> tuple[Any, Any]:
     require(
         format_pattern == 0, f"the format pattern is {format_pattern!r:.80}. Adjoin has only 0, without FRACTAL_NZ."
     )
-    return parameters.scalar2tensor_one(x["shape"]), parameters.scalar2tensor_one(y["shape"])
+    return scalar2tensor_one(x["shape"]), scalar2tensor_one(y["shape"])
 
 
 def optional_weight(

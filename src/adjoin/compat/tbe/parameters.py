@@ -1,9 +1,8 @@
-"""TBE's checks of an entry point's arguments, and its arithmetic on shapes."""
+"""TBE's checks of an entry point's arguments."""
 
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
@@ -14,7 +13,12 @@ from adjoin.compat.errors import CheckError
 
 SHAPE_SIZE_LIMIT = 2**31
 MOST_AXES = 8
-DTYPES = ("float16", "float32", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "bool")
+DTYPES = ("float16", "float32", "float64", *(f"{u}int{bits}" for bits in (8, 16, 32, 64) for u in ("", "u")), "bool")
+FORMATS = (
+    *("ND", "NCHW", "NHWC", "NDHWC", "NCDHW", "NC1HWC0", "NC1HWC0_C04", "NDC1HWC0", "HWCN", "DHWCN", "C1HWNCoC0"),
+    *("FRACTAL_NZ", "FRACTAL_Z", "FRACTAL_Z_C04", "FRACTAL_Z_3D"),
+)
+_MOST_REDUCED = 200_000_000
 _LONGEST_NAME = 200
 
 
@@ -28,7 +32,8 @@ def check_shape(
     max_size: int = SHAPE_SIZE_LIMIT,
     param_name: str = "",
 ) -> None:
-    sizes = checks.positive_extents(shape, param_name)
+    """Operators check lists of axes with it too, so the least size may be negative."""
+    sizes = checks.extents(shape, param_name)
     what = f"{the('shape', param_name)} is {tuple(sizes)}"
     require(all(isinstance(size, int) for size in sizes), f"{what}. Give static sizes.")
     require(min_rank <= len(sizes) <= max_rank, f"{what}. Give from {min_rank} to {max_rank} axes.")
@@ -55,7 +60,7 @@ def check_dtype(dtype: Any, check_list: Sequence[str] = DTYPES, param_name: str 
     checks.one_of(dtype, [check_list] if isinstance(check_list, str) else check_list, the("dtype", param_name))
 
 
-def check_format(data_format: Any, check_list: Sequence[str], param_name: str = "") -> None:
+def check_format(data_format: Any, check_list: Sequence[str] = FORMATS, param_name: str = "") -> None:
     checks.one_of(data_format, check_list, the("format", param_name))
 
 
@@ -75,7 +80,7 @@ def check_descriptor(name: str, value: Any, keys: Sequence[str] = ("shape", "dty
 
 def check_input(name: str, value: Any) -> None:
     check_descriptor(name, value)
-    check_shape(value["shape"], param_name=name)
+    check_shape(value["shape"], min_dim=1, param_name=name)
     check_dtype(value["dtype"], param_name=name)
 
 
@@ -97,57 +102,53 @@ def _of_type(kind: Any) -> Callable[[str, Any], None]:
     return functools.partial(checks.check_type, kind)
 
 
-_LISTS = (list, tuple)
-_ATTRIBUTES = {"INT": int, "FLOAT": (float, int), "STR": str, "BOOL": bool}
-_ATTRIBUTES |= {f"LIST_{name}": (_LISTS, kind) for name, kind in _ATTRIBUTES.items()}
-_REQUIRED = {"INPUT": check_input, "OUTPUT": _of_type(dict)}
-_REQUIRED |= {f"ATTR_{name}": _of_type(kind) for name, kind in _ATTRIBUTES.items()}
+def _attribute(check: Callable[[str, Any], None]) -> Callable[[str, Any], None]:
+    """TBE lets 0, "" and [] stand for an attribute of any type."""
+    return lambda name, value: check(name, value) if value or value is None else None
 
-# What `check_op_params` takes: each constant is its own check.
-KINDS = {
+
+_LISTS = (list, tuple)
+_TYPES: dict[str, Any] = {"INT": int, "FLOAT": (float, int), "STR": str, "BOOL": bool, "LIST_INT": (_LISTS, int)}
+_TYPES |= {f"LIST_{name}": (_LISTS, kind) for name, kind in _TYPES.items()}
+_REQUIRED = {
+    "INPUT": check_input,
+    "OUTPUT": _of_type(dict),
+    "ATTR_TYPE": _attribute(lambda name, value: check_dtype(value, param_name=name)),
+    **{f"ATTR_{name}": _attribute(_of_type(kind)) for name, kind in _TYPES.items()},
+}
+_CHECKS = {
     **{f"REQUIRED_{name}": check for name, check in _REQUIRED.items()},
     **{f"OPTION_{name}": _optional(check) for name, check in _REQUIRED.items()},
     **dict.fromkeys(("DYNAMIC_INPUT", "DYNAMIC_OUTPUT"), _of_type((_LISTS, dict))),
-    "KERNEL_NAME": lambda name, value: check_kernel_name(value),
+    "KERNEL_NAME": _optional(lambda name, value: check_kernel_name(value)),
 }
 
+# The constants that `check_op_params` takes, and the checks that they stand for.
+KINDS = {name: name if "_ATTR_" in name else name.lower() for name in _CHECKS}
+_BY_KIND = {KINDS[name]: check for name, check in _CHECKS.items()}
 
-def check_op_params(*kinds: Callable[[str, Any], None]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    return checks.checking(kinds)
+
+def check_op_params(*kinds: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Operators also give Python's types and tuples of the constants. As in TBE, those check nothing."""
+    return checks.checking([_BY_KIND.get(str(kind), lambda name, value: None) for kind in kinds])
+
+
+def check_reduce_shape_rule(shape: Any) -> None:
+    check_shape_size(shape, _MOST_REDUCED)
+
+
+def check_and_init_5hdc_reduce_support(input_tensor: Any, axis: Sequence[int], kernel_name: str = "") -> bool:
+    """Whether Ascend would reduce the channels by a schedule of its own, which leaves out their padding."""
+    check_descriptor("the tensor", input_tensor, ["dtype"])
+    is_blocked = input_tensor.get("format") == "NC1HWC0" and input_tensor["dtype"] == "float16"
+    require(
+        not (is_blocked and 1 in axis and 4 in axis),
+        "Adjoin cannot reduce the channels of a float16 NC1HWC0 tensor: TBE leaves out their padding by a schedule, "
+        "and not in the formula. Give the tensor in its original format.",
+    )
+    return False
 
 
 def refuse(op_name: str, *details: Any) -> NoReturn:
     """Stands for each of the error manager's `raise_err_…` functions."""
     raise CheckError(f"{op_name} refuses its arguments: {'; '.join(map(str, details))}")
-
-
-def refine_shapes_for_broadcast(shape1: Any, shape2: Any) -> tuple[list[int], list[int]]:
-    """The two shapes with the fewest axes that broadcast as these do."""
-    a, b, _ = checks.broadcast_shapes(shape1, shape2)
-    pairs = [pair for pair in zip(a, b, strict=True) if pair != (1, 1)] or [(1, 1)]
-    runs = [list(run) for _, run in itertools.groupby(pairs, lambda pair: (pair[0] == 1, pair[1] == 1))]
-    return [math.prod(x for x, _ in run) for run in runs], [math.prod(y for _, y in run) for run in runs]
-
-
-def shape_refine(shape: Any) -> list[int]:
-    return [size for size in checks.extents(shape) if size != 1] or [1]
-
-
-def scalar2tensor_one(shape: Any) -> Any:
-    return shape if checks.extents(shape) else [1]
-
-
-def is_scalar(shape: Any) -> bool:
-    return checks.extents(shape) == [1]
-
-
-def axis_check(shape_len: int, axis: Any) -> Any:
-    """The axis counted from 0; for several, a sorted list of the distinct ones. As in TBE, a list is rewritten too."""
-    if isinstance(axis, list | tuple):
-        counted = [axis_check(shape_len, one) for one in axis]
-        if isinstance(axis, list):
-            axis[:] = counted
-        return sorted(set(counted))
-    is_axis = isinstance(axis, int) and -shape_len <= axis < shape_len
-    require(is_axis, f"the axis is {axis!r:.80}. Give an integer from {-shape_len} to {shape_len - 1}.")
-    return axis % shape_len

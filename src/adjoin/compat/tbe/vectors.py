@@ -188,6 +188,18 @@ def cast_to(data: Any, dtype: str, f1628IntegerFlag: bool = True) -> Tensor:
     return x if x.dtype == wanted else _stage(casts.ON_REQUEST, lambda x: x, wanted, x)
 
 
+def cast_to_round(data: Any, dtype: str) -> Any:
+    checks.one_of(dtype, ["int32"], "the dtype of cast_to_round")
+    return FUNCTIONS["round_d"](data)
+
+
+def calculate_one_or_zero(input_tensor: Any, shape: Any, dtype: str) -> Tensor:
+    """1 from a tiny number on, and 0 from 0 down. Only float32 has numbers between."""
+    checks.one_of(dtype, casts.WITH_INT32, "the dtype of calculate_one_or_zero")
+    tiny = broadcast({"float32": 2.0**-126, "float16": 2.0**-24, "int32": 1}[dtype.lower()], shape, dtype.lower())
+    return elementwise("vmin", lambda x, top: divide(te.clip(x, 0, top), top), [input_tensor, tiny])
+
+
 def broadcast(var: Any, shape: Any, output_dtype: str | None = None) -> Tensor:
     """One stage, in the shape `shape`. `output_dtype` is for a number: by default float16 or int32, or a constant's."""
     if isinstance(var, Tensor):
@@ -228,6 +240,6 @@ FUNCTIONS: dict[str, Any] = {
     **{name: _unary(name, getattr(te, name), "int32") for name in ("floor", "ceil", "round", "trunc")},
     **{name: _unary(name, _round_half_up, "int32") for name in ("round_half_up", "round_d")},
     **{f.__name__: f for f in (vaxpy, vlrelu, round_to, vcmp, vsel, vcmpsel, vlogic)},
-    **{f.__name__: f for f in (cast_to, broadcast, tuple_sum, concat)},
+    **{f.__name__: f for f in (cast_to, cast_to_round, calculate_one_or_zero, broadcast, tuple_sum, concat)},
     "clip": round_to,
 }
