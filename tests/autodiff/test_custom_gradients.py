@@ -1,7 +1,6 @@
 """Gradients that the user stops or replaces."""
 
 import numpy as np
-import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import adjoin
