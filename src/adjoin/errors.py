@@ -71,7 +71,7 @@ class BoundsError(Error, IndexError):
 
 
 class NaNError(Error, FloatingPointError):
-    """A stage made a NaN, and ADJOIN_CHECK_NAN is set."""
+    """A NaN was found, under `debug.check_nan` or ADJOIN_CHECK_NAN."""
 
 
 class GradientError(Error, ValueError):

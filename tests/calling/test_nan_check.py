@@ -209,12 +209,12 @@ def test_nothing_is_checked_when_it_is_off(setting, monkeypatch):
     monkeypatch.setenv("ADJOIN_CHECK_NAN", setting)
     assert np.isnan(adjoin.jit(topi.sqrt)(f32(-1)))
     assert operator_of(topi.sqrt, "cpu", f32(1)).program.nan_check is None
-    nans.refuse("JAX")
+    nans.refuse(operator_of(topi.sqrt, "cpu", f32(1)).program.nan_check, "JAX")
 
 
 def test_a_bad_setting_and_a_call_without_python_are_refused(monkeypatch):
     with pytest.raises(ArgumentError, match="JAX runs compiled code without Python"):
-        nans.refuse("JAX")
+        nans.refuse(operator_of(topi.sqrt, "cpu", f32(1)).program.nan_check, "JAX")
     monkeypatch.setenv("ADJOIN_CHECK_NAN", "yes")
     with pytest.raises(ArgumentError, match="ADJOIN_CHECK_NAN is 'yes'"):
         adjoin.jit(topi.sqrt)(f32(1))

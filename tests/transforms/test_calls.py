@@ -37,7 +37,7 @@ def test_a_transform_of_arrays_gives_arrays_of_their_kind(array):
     value, pullback = adjoin.vjp(cubes, x, 2.0)
     got = [adjoin.grad(cubes)(x), value, *pullback(array(X)[2]), *adjoin.jvp(cubes, [x], [x]), adjoin.vmap(cubes)(x)]
     for mine, want in zip(got, [3 * X**2, 40, 18 * X**2, 60, 20, 60, X**3], strict=True):
-        assert type(mine) is type(x)
+        assert type(mine) is (np.float64 if array is np.asarray and not mine.ndim else type(x))
         assert_allclose(mine, want)
 
 

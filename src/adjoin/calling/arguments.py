@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.calling import frameworks, statics
+from adjoin.calling import frameworks, scalars, statics
+from adjoin.calling.dynamic import Pattern
 from adjoin.captures.contents import are_same, items_of
 from adjoin.errors import TraceError
 from adjoin.language import nesting, overwrites
@@ -60,7 +61,9 @@ class Arguments:
                 return float
             if isinstance(value, complex | np.complexfloating):
                 return complex, self._describe(value.real, path), self._describe(value.imag, path)
-            is_scalar = isinstance(value, np.generic) and value.dtype.kind not in "biuUS"
+            is_scalar = isinstance(value, np.generic) and (
+                value.dtype.kind not in "biuUS" or type(value) in scalars.PASSED
+            )
             if is_scalar or is_array(value):
                 self.leaves.append(Leaf(path, np.asarray(value), value.shape, value.dtype.name, is_scalar=is_scalar))
                 if not is_scalar:
@@ -78,11 +81,29 @@ class Arguments:
             value = self._settled[path] = kind(value)
         return statics.key(value, path)
 
+    @property
+    def has_static_scalar(self) -> bool:
+        """Whether `static` names one of NumPy's, whose quick key leaves out its value."""
+        return any(name in self.static and type(value) in scalars.PASSED for name, value in self.named)
+
     def check(self, signature: inspect.Signature) -> None:
         try:
             signature.bind(*self.named[: self.positional], **dict(self.named[self.positional :]))
         except TypeError as error:
             raise TraceError(f"the call does not fit the function: {error}. Pass {signature}.") from None
+
+    def show(self, patterns: Sequence[Pattern]) -> str:
+        """As in `(x: float32[B, 3], rate: float, axis=1)`. There is a pattern for each leaf."""
+        types: dict[Path, str] = {}
+        for leaf, pattern in zip(self.leaves, patterns, strict=True):
+            kind = "float" if leaf.is_weak else f"{leaf.dtype}[{', '.join(map(str, pattern))}]"
+            types[leaf.path] = "complex" if leaf.path in types else kind
+        parts = []
+        for name, given in self.named:
+            for path, value in (nesting.leaves(given, name, statics.is_frozen) or {(name,): given}).items():
+                text = statics.title(value) if callable(value) else repr(value) if path not in types else ""
+                parts.append(nesting.show(path) + (f": {types[path]}" if path in types else f"={text}"))
+        return f"({', '.join(parts)})"
 
     def fixed(self) -> dict[str, Any]:
         """The values that are not passed at run time, by name."""

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from adjoin import modes
 from adjoin.calling import arrays, frameworks, resident
 from adjoin.calling.arrays import Array, Call
 from adjoin.driver.program import Program, target_named
@@ -15,6 +17,7 @@ from adjoin.errors import ArgumentError, DTypeError, TraceError
 from adjoin.ir import graph
 from adjoin.language.scalar import Expr
 from adjoin.language.tensor import Tensor, as_node, is_array, listed
+from adjoin.once import cached_property
 from adjoin.schedule.directives import BLOCKS, THREADS
 from adjoin.te.schedule.schedules import Schedule
 
@@ -22,7 +25,8 @@ from adjoin.te.schedule.schedules import Schedule
 class Function:
     """A compiled function of NumPy arrays, or of arrays on a GPU."""
 
-    def __init__(self, name: str, program: Program, fills: bool) -> None:
+    def __init__(self, name: str, make: Callable[..., Program], fills: bool) -> None:
+        self._make, program = make, make(name=name)
         program.executable()  # now, so that the first call does not compile
         self.name, self._program, self._fills = name, program, fills
         self._parameters = program.solver.arguments
@@ -31,6 +35,9 @@ class Function:
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         if named:
             raise TraceError(f"{self.name!r} got {', '.join(named)} by name. Pass {self._listing()}, by position.")
+        if modes.current().checks_nan:
+            with modes.entered(checks_nan=False):
+                return self._checked(*args)
         key = tuple([(a.shape, a.dtype) for a in args if type(a) is np.ndarray])
         if not len(key) == len(args) == len(self._parameters):
             on_gpu = next((a for a in args if frameworks.gpu_of(a) is not None), None)
@@ -38,6 +45,13 @@ class Function:
                 return self._call_on_gpu(str(frameworks.framework_of(on_gpu)), args)
             return self(*self._as_arrays(args))
         return (self._bindings.get(key) or arrays.remember(self._bindings, key, self._bind(args)))(*args)
+
+    def __repr__(self) -> str:
+        return f"<compiled function {self.name}({', '.join(tensor.name for tensor in self._parameters)})>"
+
+    @cached_property
+    def _checked(self) -> Function:
+        return Function(self.name, functools.partial(self._make, reported=modes.NaNs.ALL), self._fills)
 
     def explain(self) -> str:
         """The kernels, what was fused into each, their vector and parallel axes, and the scratch memory."""
@@ -116,7 +130,8 @@ def compile(inputs: Any, outputs: Any, target: str = "cpu") -> Function:
                 f"the input {tensor.stage} is not a placeholder. List only tensors from te.placeholder."
             )
     results = [as_node(value) for value in listed(outputs)]
-    return Function("function", Program(placeholders, results, placeholders, target_named(target)), fills=False)
+    make = functools.partial(Program, placeholders, results, placeholders, target_named(target))
+    return Function("function", make, fills=False)
 
 
 def build(schedule: Schedule, args: Any, target: str = "cpu", name: str = "function") -> Function:
@@ -129,12 +144,12 @@ def build(schedule: Schedule, args: Any, target: str = "cpu", name: str = "funct
 
 def lower(schedule: Schedule, args: Any, target: str | None = None) -> str:
     """The loops that `build` compiles, as text. By default they are a CPU's, unless the schedule binds a loop."""
-    program = _scheduled(schedule, args, target)
+    program = _scheduled(schedule, args, target)()
     marks = [mark for made in program.request.directives.values() for mark in made.marks.values()]
     return program.loops(gpu=0 if target is None and any(mark in (*BLOCKS, *THREADS) for mark in marks) else None)
 
 
-def _scheduled(schedule: Schedule, args: Any, target: str | None) -> Program:
+def _scheduled(schedule: Schedule, args: Any, target: str | None) -> Callable[..., Program]:
     if not isinstance(schedule, Schedule):
         raise ArgumentError(f"expected a schedule, but got {schedule!r:.80}. Make one with te.create_schedule(y.op).")
     parameters = _parameters(args)
@@ -144,7 +159,7 @@ def _scheduled(schedule: Schedule, args: Any, target: str | None) -> Program:
     parameters, directives = schedule.decisions.applied(parameters)
     inputs = [tensor for tensor in parameters if _is_placeholder(tensor)]
     outputs = [tensor for tensor in parameters if not _is_placeholder(tensor)]
-    return Program(inputs, outputs, parameters, target_named(target), directives)
+    return functools.partial(Program, inputs, outputs, parameters, target_named(target), directives)
 
 
 def _is_placeholder(tensor: graph.Tensor) -> bool:

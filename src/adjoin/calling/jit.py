@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.calling import arrays, frameworks, nested, pairs, resident, statics
+from adjoin import modes
+from adjoin.calling import arrays, frameworks, nested, pairs, resident, scalars, statics
 from adjoin.calling.arguments import Arguments, Named
 from adjoin.calling.arrays import Call
 from adjoin.calling.dynamic import Dynamic
@@ -24,6 +25,7 @@ from adjoin.driver.program import target_named
 from adjoin.errors import ArgumentError
 from adjoin.language import callbacks, nesting
 from adjoin.language.operators import Operators
+from adjoin.modes import PLAIN
 from adjoin.once import cached_property
 
 _Binding = tuple[Callable[[], bool], Call]  # whether what the function captured is still as traced, and the call
@@ -80,6 +82,7 @@ class Jitted(statics.Traceable):
         self._names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
         if self._names[:1] == ["self"]:  # it may be given to its class later
             self.__class__ = JittedMethod
+        self._title = statics.title(fn)
         self._rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")
         known = [p.name for p in parameters if p.kind is not p.VAR_POSITIONAL]
         for name in (*static, *inplace, *(dynamic if isinstance(dynamic, Mapping) else ())):
@@ -110,7 +113,7 @@ class Jitted(statics.Traceable):
             holds, call = self._shortcuts.get(key, _UNBOUND)
         except (RuntimeError, TypeError):  # a tensor that has no shape, or a symbolic one
             key, (holds, call) = (None,), _UNBOUND
-        if holds():
+        if (mode := modes.current()) is PLAIN and holds():
             return call(*values)
         if nesting.holds(values, Operators):
             if not self._inplace and nested.are_values(self._fn, values):
@@ -122,13 +125,20 @@ class Jitted(statics.Traceable):
         arguments = self._arguments(args, kwargs)
         leaves = arguments.leaves
         # The array's own dtype has its byte order too.
-        exact = arguments.framework, arguments.key, *[(x.shape, getattr(x.array, "dtype", None)) for x in leaves]
+        exact = mode, arguments.framework, arguments.key, *[(x.shape, getattr(x.array, "dtype", None)) for x in leaves]
         holds, call = self._bindings.get(exact, _UNBOUND)
         if not holds():
             holds, call = arrays.remember(self._bindings, exact, self._bind(arguments))
-        if None not in key:
+        if mode is PLAIN and None not in key and not arguments.has_static_scalar:
             arrays.remember(self._shortcuts, key, (holds, _taking_all(call, arguments)))
         return call(*[leaf.array for leaf in leaves])
+
+    def __repr__(self) -> str:
+        return f"<jitted function {self._title}>"
+
+    def signatures(self) -> list[str]:
+        """The shapes, dtypes and static values that it has been traced for, oldest first."""
+        return self._traces.signatures()
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.__class__ = JittedMethod
@@ -193,6 +203,7 @@ class Jitted(statics.Traceable):
         complex_inputs = [at for at, leaf in enumerate(leaves) if leaf.is_complex]
         run: pairs.Run
         if framework == "numpy":
+            unflatten = scalars.converting(unflatten, trace.scalars)
             call = arrays.returning(trace.program.load(sizes), [leaf.array for leaf in leaves])
             if not (complex_inputs or trace.complex_outputs or self._inplace):
                 return snapshot.holds, call if unflatten is list else lambda *passed: unflatten(call(*passed))
@@ -228,6 +239,7 @@ def _taking_all(call: Call, arguments: Arguments) -> Call:
     """`call` takes an array for each leaf. The result takes all the arguments, static ones and floats included."""
     leaves = {leaf.path[0] for leaf in arguments.leaves}
     passed = [at for at, (name, _) in enumerate(arguments.named) if name in leaves]
-    if len(passed) == len(arguments.named) and not any(leaf.is_weak for leaf in arguments.leaves):
+    if len(passed) == len(arguments.named) and not any(leaf.is_scalar for leaf in arguments.leaves):
         return call
-    return lambda *values: call(*[np.asarray(a) if type(a := values[at]) is float else a for at in passed])
+    kinds = list(zip(passed, [leaf.is_scalar for leaf in arguments.leaves], strict=True))
+    return lambda *values: call(*[np.asarray(values[at]) if is_scalar else values[at] for at, is_scalar in kinds])

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from itertools import compress
 from typing import Any, TypeVar
 
-from adjoin import debugging
 from adjoin.autodiff import dependence, forward, residuals
 from adjoin.autodiff.reverse import adjoints
 from adjoin.driver.program import Program
@@ -18,6 +17,7 @@ from adjoin.ir.expr import Expr, Var
 from adjoin.ir.graph import Tensor
 from adjoin.ir.walks import walk
 from adjoin.language import stages
+from adjoin.modes import NaNs
 from adjoin.once import cached_property
 
 Flags = tuple[bool, ...]
@@ -53,7 +53,10 @@ class Operator:
         assumed: Sequence[Expr] = (),
         overwritten: Mapping[int, int] | None = None,
         preferred: Sequence[Expr] = (),
+        name: str = "function",
+        reported: NaNs = NaNs.NONE,
     ) -> None:
+        self.name, self._reported = name, reported  # as in `Program`
         self.inputs, self.outputs, self.target, self._equal = tuple(inputs), tuple(outputs), target, equal
         self._given = self.inputs if given is None else tuple(given)
         self.assumed, self.overwritten = tuple(assumed), overwritten  # as in `Program`. No derived operator has any
@@ -68,10 +71,16 @@ class Operator:
         tensors = transform.resize(tensors, self._equal) if self._equal else tensors
         first, second = len(self.inputs), len(self.inputs) + len(self.outputs)
         inputs, outputs, given = tensors[:first], tensors[first:second], tensors[second:]
-        return Program(inputs, outputs, given, self.target, None, self._residuals, self.overwritten)
+        return Program(
+            inputs, outputs, given, self.target, None, self._residuals, self.overwritten, self.name, self._reported
+        )
 
-    def derived(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], residuals: int = 0) -> Operator:
-        return Operator(inputs, outputs, self.target, self._equal, self._given, residuals=residuals)
+    def derived(
+        self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], residuals: int = 0, role: str = "", **fields: Any
+    ) -> Operator:
+        """`role` is added to its name."""
+        fields = {"given": self._given, "name": self.name + role, "reported": self._reported} | fields
+        return Operator(inputs, outputs, self.target, self._equal, residuals=residuals, **fields)
 
     @cached_property
     def linked(self) -> Flags:
@@ -98,7 +107,7 @@ class Operator:
         outputs = [*compress(self.outputs, self.varying(needed))]
         found = forward.tangents(outputs, {t: stages.converted(one, t.dtype.arithmetic) for t, one in given.items()})
         results = [stages.converted(one or forward.zeros(t), t.dtype) for one, t in zip(found, outputs, strict=True)]
-        return self.derived([*self.inputs, *given.values()], results)
+        return self.derived([*self.inputs, *given.values()], results, role=".tangent")
 
     @_remembered
     def gradient(self, needed: Flags, headed: Flags) -> Operator:
@@ -110,8 +119,9 @@ class Operator:
         heads = [_like(output, f"d_{output.name}") for output in chosen]
         wanted = [tensor for tensor, is_needed in zip(self.inputs, needed, strict=True) if is_needed]
         seeds = [(t, stages.converted(head, t.dtype.arithmetic)) for t, head in zip(chosen, heads, strict=True)]
-        found = zip(adjoints(seeds, wanted, {}, keeps_apart=debugging.checks_nan()), wanted, strict=True)
-        return self.derived([*self.inputs, *heads], [stages.converted(adjoint, t.dtype) for adjoint, t in found])
+        found = zip(adjoints(seeds, wanted, {}, keeps_apart=bool(self._reported)), wanted, strict=True)
+        gradients = [stages.converted(adjoint, t.dtype) for adjoint, t in found]
+        return self.derived([*self.inputs, *heads], gradients, role=".backward")
 
     def reached_gradients(self, needed: Flags, headed: Flags) -> list[Tensor]:
         """The outputs of `gradient` for the inputs that are `reached`. The others are zeros."""
@@ -133,7 +143,7 @@ class Operator:
         """`gradient`, taking only the inputs that are `reread`, and then the heads, for those `reached`."""
         whole = self.gradient(needed, headed)
         inputs = [self.inputs[at] for at in self.reread(needed)]
-        return self.derived([*inputs, *whole.inputs[len(self.inputs) :]], self.reached_gradients(needed, headed))
+        return whole.derived([*inputs, *whole.inputs[len(self.inputs) :]], self.reached_gradients(needed, headed))
 
     @_remembered
     def narrowed(self, dtype: str) -> Operator:
@@ -142,8 +152,7 @@ class Operator:
             return self
         inputs = {tensor: _like(tensor, tensor.name) for tensor in self.inputs}
         outputs = narrow.Narrowing(inputs, dtypes.parse(dtype))(self.outputs)
-        conditions: dict[str, Any] = {"assumed": self.assumed, "preferred": self.preferred}
-        return Operator([*inputs.values()], outputs, self.target, self._equal, self._given, **conditions)
+        return self.derived([*inputs.values()], outputs, assumed=self.assumed, preferred=self.preferred)
 
     @_remembered
     def split(self, needed: Flags, has_residuals: bool = True) -> ForwardBackward:
@@ -165,9 +174,7 @@ class Operator:
         stacks = {t: _like(t, t.name, size) for t, is_mapped in zip(self.inputs, mapped, strict=True) if is_mapped}
         inputs = [stacks.get(tensor, tensor) for tensor in self.inputs]
         outputs = transform.Substitution(stacks, (size,))(self.outputs)
-        return Operator(
-            inputs, outputs, self.target, self._equal, [*self._given, *stacks.values()], residuals=self._residuals
-        )
+        return self.derived(inputs, outputs, self._residuals, given=[*self._given, *stacks.values()])
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,20 +190,20 @@ class ForwardBackward:
     def backward(self, headed: Flags) -> Operator:
         """From the saved values and a head for each `headed` output, to the gradient of each input `reached`."""
         heads = self.whole.gradient(self.needed, headed).inputs[len(self.whole.inputs) :]
-        return self._from_saved(heads, self.whole.reached_gradients(self.needed, headed))
+        return self._from_saved(heads, self.whole.reached_gradients(self.needed, headed), ".backward")
 
     @_remembered
     def tangent(self) -> Operator:
         """`Operator.tangent`, with the saved values in place of the inputs. It may still read some of those."""
         tangent = self.whole.tangent(self.needed)
-        return self._from_saved(tangent.inputs[len(self.whole.inputs) :], tangent.outputs)
+        return self._from_saved(tangent.inputs[len(self.whole.inputs) :], tangent.outputs, ".tangent")
 
-    def _from_saved(self, others: Sequence[Tensor], outputs: Sequence[Tensor]) -> Operator:
+    def _from_saved(self, others: Sequence[Tensor], outputs: Sequence[Tensor], role: str) -> Operator:
         stand_ins = {tensor: _like(tensor, tensor.name) for tensor in self._tensors}
         states = [stage.outputs[0] for stage in graph.stages(self.whole.outputs) if isinstance(stage, graph.State)]
         aliases = {state: stand_ins[graph.untied(state)] for state in states if graph.untied(state) in stand_ins}
         reading = self._residuals.reading if self._residuals else transform.Substitution
-        return self.whole.derived([*stand_ins.values(), *others], reading(stand_ins | aliases)(outputs))
+        return self.whole.derived([*stand_ins.values(), *others], reading(stand_ins | aliases)(outputs), role=role)
 
 
 def _like(tensor: Tensor, name: str, *prefix: Expr) -> Tensor:

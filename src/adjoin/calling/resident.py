@@ -49,7 +49,7 @@ def common_gpu(target: Target[Any], parameters: Sequence[Parameter], gpus: Seque
 def wait_reason(program: Program) -> str | None:
     """Why each call must wait for the GPU, if it must. A CUDA graph cannot hold such a call."""
     if program.nan_check:
-        return "looks for NaNs, since ADJOIN_CHECK_NAN is set. Unset it"
+        return "looks for NaNs, since debug.check_nan or ADJOIN_CHECK_NAN is on. Turn it off"
     if program.messages:
         return "checks an index from data. Keep the index in range with te.min and te.max, so that it needs no check"
     return None

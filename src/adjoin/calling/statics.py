@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.calling import frameworks
+from adjoin.calling import frameworks, scalars
 from adjoin.errors import TraceError
 from adjoin.language import nesting
 from adjoin.language.nesting import Path
@@ -23,6 +23,14 @@ _SIMPLE = frozenset({int, bool, str, types.NoneType, types.FunctionType})
 
 class Traceable:
     """A callable of ours that is as fixed as a plain function."""
+
+
+def title(fn: Any) -> str:
+    """The name by which people know a function, as in `Model.loss` or `grad(loss)`."""
+    if isinstance(fn, functools.partial):
+        return title(fn.func)
+    name = getattr(fn, "_title", None) or getattr(fn, "__qualname__", None) or type(fn).__qualname__
+    return str(name).rpartition("<locals>.")[2]
 
 
 def is_frozen(value: Any) -> bool:
@@ -43,13 +51,13 @@ def describe(value: Any, path: Path, of_leaf: Callable[[Any, Path], object] | No
 
 
 def simple_key(value: Any) -> object:
-    """A quick key for the commonest static values, which include lists of axes. None for any other."""
+    """A quick key for the commonest static values, which include lists of axes, and for scalars. None for any other."""
     kind = type(value)
     if kind in _SIMPLE:
         return kind, value
     if (kind is tuple or kind is list) and all([type(item) is int for item in value]):
         return kind, *value
-    return None
+    return kind if kind in scalars.PASSED else None
 
 
 def key(value: Any, path: Path) -> object:

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.calling import arrays, dynamic, frameworks, pairs, statics
+from adjoin import modes
+from adjoin.calling import arrays, dynamic, frameworks, pairs, scalars, statics
 from adjoin.calling.arguments import Arguments, Leaf, run
 from adjoin.calling.arrays import Array
 from adjoin.calling.dynamic import Dynamic, Pattern
@@ -52,6 +53,7 @@ class Trace:
         are_named: bool,
         target: Target[Any],
         inplace: Collection[str],
+        name: str,
     ) -> None:
         leaves = arguments.leaves
         names = {size: ir.Var(size) for pattern in patterns for size in pattern if isinstance(size, str)}
@@ -98,6 +100,11 @@ class Trace:
         assumptions.is_closed = True
         self._conditions = *assumptions.conditions, *assumptions.preferred
         self.complex_outputs = [at for at, parts in enumerate(outputs) if len(parts) > 1]
+        results = enumerate(outputs[: len(outputs) - len(self.overwritten)])
+        self.scalars = scalars.converters({at: node.dtype for at, (node, *_) in results if not node.shape})
+        self.signature = name + arguments.show(
+            patterns if are_named else [tuple("?" if size in names else size for size in one) for one in patterns]
+        )
         self.operator = Operator(
             inputs,
             [*map(pairs.joined, outputs)],
@@ -106,6 +113,8 @@ class Trace:
             assumed=(*assumptions.conditions,),
             preferred=(*assumptions.preferred,),
             overwritten=self.overwritten,
+            name=name,
+            reported=modes.reported_nans(),
         )
         self.program = self.operator.program
 
@@ -182,14 +191,19 @@ class Traces:
     ) -> None:
         self._fn, self._signature, self._target, self._dynamic = fn, signature, target, symbolic
         self._name, self._inplace = getattr(fn, "__name__", "a jitted function"), inplace
+        self._title = statics.title(fn)
         self._known: dict[Hashable, list[tuple[Trace, Snapshot]]] = {}
         self._recompiles = Recompiles(self._name)
+
+    def signatures(self) -> list[str]:
+        return list({trace.signature: None for known in [*self._known.values()] for trace, _ in known})
 
     def find(self, arguments: Arguments) -> tuple[Trace, Snapshot, Sizes]:
         """The trace is right for calls of these shapes for as long as the snapshot holds."""
         leaves = arguments.leaves
         patterns = [dynamic.pattern(self._dynamic, leaf.path, leaf.shape) for leaf in leaves]
-        key = arguments.key, frameworks.default_float(arguments.framework), *patterns, *(leaf.dtype for leaf in leaves)
+        settings = frameworks.default_float(arguments.framework), modes.current().checks_nan
+        key = arguments.key, *settings, *patterns, *(leaf.dtype for leaf in leaves)
         known = self._known.get(key, [])
         fresh: list[tuple[Trace, Snapshot]] = []
         stale: list[tuple[Trace, Snapshot]] = []
@@ -213,7 +227,8 @@ class Traces:
         def trace() -> Trace:
             since = graph.next_serial()
             try:
-                made = Trace(self._fn, arguments, patterns, self._dynamic is not True, self._target, self._inplace)
+                are_named = self._dynamic is not True
+                made = Trace(self._fn, arguments, patterns, are_named, self._target, self._inplace, self._title)
             finally:
                 replaced = snapshot.restore(functools.partial(_holds_a_result, since=since))
             if replaced:

@@ -61,6 +61,17 @@ class Transformed(statics.Traceable):
         """As a jitted function's."""
         return self._compiled().source(*args, **kwargs)
 
+    def signatures(self) -> list[str]:
+        """As a jitted function's."""
+        return self._compiled().signatures()
+
+    def __repr__(self) -> str:
+        return f"<jitted function {self._title}>"
+
+    @property
+    def _title(self) -> str:
+        return _title(self._apply, self._fn)
+
     def _compiled(self) -> Jitted:
         self._jitted = self._jitted or _jit(self)
         return self._jitted
@@ -87,6 +98,10 @@ class TransformedMethod(Transformed):
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
+
+
+def _title(apply: Function, fn: Function) -> str:
+    return f"{apply.__name__.lstrip('_')}({statics.title(fn)})"
 
 
 def _identity(fn: Function) -> Hashable:
@@ -119,7 +134,7 @@ class _Applied:
     """It has the name and module of the user's function, so it is traced as that is, and the parameters of `like`."""
 
     def __init__(self, apply: Function, fn: Function, options: Sequence[Any], like: Function) -> None:
-        self._apply, self._fn, self._options = apply, fn, options
+        self._apply, self._fn, self._options, self._title = apply, fn, options, _title(apply, fn)
         self.__name__, self.__module__ = getattr(fn, "__name__", "a function"), getattr(fn, "__module__", "")
         if not isinstance(like, types.BuiltinFunctionType) and type(like).__name__ != "ufunc":
             self.__wrapped__ = like

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from adjoin import debugging, lowering
+from adjoin import dumps, lowering
 from adjoin.codegen.cpu import llvm_ir
 from adjoin.driver import shapes
 from adjoin.driver.executable import Executable, Run
@@ -68,7 +68,7 @@ class CpuTarget(Target[Cpu]):
 
         key = request.key()
         # Code from the disk would leave nothing to print.
-        made = make() if debugging.dumped_levels() else cache.fetch(key, machine, make)
+        made = make() if dumps.dumped_levels() else cache.fetch(key, machine, make)
         overwritten = dict(itertools.compress(request.overwritten.items(), made))
         return Code(made[len(request.overwritten) :], key, machine, overwritten)
 

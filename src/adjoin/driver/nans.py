@@ -1,14 +1,14 @@
-"""ADJOIN_CHECK_NAN: after each call, a second program looks for the first NaN that was made."""
+"""The check for NaNs: after each call, a second program looks for the first NaN that was made."""
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from adjoin import debugging
 from adjoin.driver.cpu import CPU
 from adjoin.driver.cuda import CUDA
 from adjoin.driver.executable import Executable, Run
@@ -18,6 +18,7 @@ from adjoin.errors import ArgumentError, NaNError
 from adjoin.ir.blame import Blame, Culprit
 from adjoin.ir.graph import FOREVER
 from adjoin.machine import Cpu
+from adjoin.modes import NaNs
 from adjoin.once import cached_property
 from adjoin.schedule.request import Request
 
@@ -25,14 +26,15 @@ from adjoin.schedule.request import Request
 class Check:
     """The last `residuals` outputs do not count: they hold the unselected branches too."""
 
-    def __init__(self, request: Request, host: Cpu, residuals: int, target: Target[Any]) -> None:
-        self._blame = Blame(request.outputs[: len(request.outputs) - residuals])
+    def __init__(self, request: Request, host: Cpu, residuals: int, target: Target[Any], reported: NaNs) -> None:
+        self._blame = Blame(request.outputs[: len(request.outputs) - residuals], notes_any=reported is NaNs.ALL)
         self._request = replace(request, outputs=(self._blame.first,), directives={})
         self._target, self._host = CPU if target is CUDA else target, host
 
     def after(self, run: Run, executable: Executable, sizes: Sizes) -> Run:
         """A function that does what `run` does, and then raises NaNError if the executable made a NaN."""
         signature = replace(executable.signature, outputs=(Parameter.of(self._blame.first),))
+        constants = executable.constants
         no_room = functools.partial(CPU.no_room, self._request, self._host, sizes)
         search = self._target.load(replace(executable, code=self._code, signature=signature), sizes, no_room)
 
@@ -44,6 +46,9 @@ class Check:
                 # The reference runs a while loop on two rows, so it does not know which step it is at.
                 is_uncounted = self._target is REFERENCE and FOREVER in culprit.stage.shape
                 raise _error(replace(culprit, step=None) if is_uncounted else culprit)
+            if not code and found < 0:
+                names = [*(repr(tensor.name) for tensor in signature.inputs), *["a captured array"] * len(constants)]
+                _refuse_given(names, [*arrays[: len(signature.inputs)], *constants])
             return code
 
         return checked
@@ -53,12 +58,22 @@ class Check:
         return self._target.compile(self._request, self._host)
 
 
-def refuse(framework: str) -> None:
+def _refuse_given(names: Sequence[str], arrays: Sequence[Any]) -> None:
+    places = ((name, np.argwhere(array != array)) for name, array in zip(names, arrays, strict=True))
+    held = [f"{name} holds {len(at):,} of them, the first at {at[0].tolist()}" for name, at in places if len(at)]
+    if held:
+        raise NaNError(
+            f"a result is NaN, though the function made none: {'; '.join(held).replace(', the first at []', '')}. "
+            "Drop or fill the missing values, or select them away with np.where(np.isnan(x), 0, x)."
+        )
+
+
+def refuse(check: Check | None, framework: str) -> None:
     """For a framework that calls machine code itself, where the check would be skipped unseen."""
-    if debugging.checks_nan():
+    if check:
         raise ArgumentError(
-            f"ADJOIN_CHECK_NAN is set, but {framework} runs compiled code without Python, so no NaN can be reported. "
-            "Call the function on NumPy arrays, with te.gradient for its backward pass, or unset ADJOIN_CHECK_NAN."
+            f"debug.check_nan or ADJOIN_CHECK_NAN is on, but {framework} runs compiled code without Python, so no NaN "
+            "can be reported. Call the function on NumPy arrays, with adjoin.grad for its backward pass."
         )
 
 

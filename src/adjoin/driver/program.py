@@ -7,7 +7,7 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from adjoin import debugging
+from adjoin import modes
 from adjoin.bounds.check import check
 from adjoin.driver import nans, shapes, variants
 from adjoin.driver.cpu import CPU, CpuTarget
@@ -41,7 +41,7 @@ class Program:
     """`given` are the tensors whose arrays the caller passes, which settle the sizes.
 
     The last `residuals` outputs are only kept for a backward pass. `overwritten` has, by their positions, the
-    outputs that the caller will store in an input.
+    outputs that the caller will store in an input. `name` is for profilers, and `reported` says which NaNs raise.
     """
 
     @memo.forgetting()
@@ -54,7 +54,10 @@ class Program:
         directives: Mapping[Stage, Directives] | None = None,
         residuals: int = 0,
         overwritten: Mapping[int, int] | None = None,
+        name: str = "function",
+        reported: modes.NaNs | None = None,
     ) -> None:
+        self.name, reported = name, modes.nans_by_environment() if reported is None else reported
         self.target, self._host = target, host.current_machine()
         described = functools.cache(Parameter.of)
         self.solver = shapes.Solver([*map(described, given)])
@@ -73,9 +76,9 @@ class Program:
             directives={s: made for s, made in (directives or {}).items() if s.outputs[0] in checked.copies},
             machine=self._host,
             # The search for a NaN reads the inputs after the call.
-            overwritten={} if debugging.checks_nan() else overwritten or {},
+            overwritten={} if reported else overwritten or {},
         ).redirected(checked.copies)
-        self.nan_check = nans.Check(self.request, self._host, residuals, target) if debugging.checks_nan() else None
+        self.nan_check = nans.Check(self.request, self._host, residuals, target, reported) if reported else None
         self._choose = variants.Chooser(stages, self.signature.sizes, self._host)
         self._executables: dict[tuple[Machine, Variant], Executable] = {}
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic, NoReturn, TypeVar
 
 from adjoin import lowering, reference
-from adjoin.debugging import Level
 from adjoin.driver import shapes
 from adjoin.driver.executable import Executable, Run
 from adjoin.driver.shapes import Sizes
+from adjoin.dumps import Level
 from adjoin.errors import ArgumentError
 from adjoin.ir import memo, printer
 from adjoin.ir.rewrite import substitute

@@ -46,9 +46,12 @@ class _Group:
 
 
 class Blame:
-    """`first` is a scalar. If it is positive, it is a number for `culprit`."""
+    """`first` is a scalar. If it is positive, it is a number for `culprit`.
 
-    def __init__(self, results: Sequence[Tensor]) -> None:
+    With `notes_any`, it is negative if a result has a NaN that no stage made.
+    """
+
+    def __init__(self, results: Sequence[Tensor], notes_any: bool = False) -> None:
         self._groups = list(map(_group, cycles.find(results)))
         # Only the numbers put forward before backward: a gradient may be read by a forward stage.
         self._ranked = sorted(self._groups, key=lambda group: any(stage.is_backward for stage in group.stages))
@@ -57,7 +60,10 @@ class Blame:
         for group in self._groups:
             self._add(group, ranks[group.stages[0]])
         totals = [_total(self._blames[tensor]) for tensor in results if tensor in self._blames]
-        self.first = graph.define("blame", (), _largest(totals))
+        made = _largest([build.op("max", _NONE, total) for total in totals])
+        has_any = build.op("lt", _NONE, _largest(_total(_nans(tensor)) for tensor in results if notes_any))
+        is_given = logic.both(build.op("le", made, _NONE), has_any)
+        self.first = graph.define("blame", (), logic.select(is_given, build.const(-1, FLOAT64), made))
 
     def culprit(self, number: float) -> Culprit:
         rank, rest = divmod(_TOP - int(number), _PER_GROUP)
@@ -155,6 +161,10 @@ def _is_nan(value: Expr) -> Expr:
         return FALSE
     wide = build.cast(value, value.dtype.arithmetic)
     return build.op("ne", wide, wide)
+
+
+def _nans(tensor: Tensor) -> Tensor:
+    return graph.tabulate("blame", tensor.shape, lambda *i: logic.select(_is_nan(tensor(*i)), _INHERITED, _NONE))
 
 
 def _largest(blames: Iterable[Expr]) -> Expr:

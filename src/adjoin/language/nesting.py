@@ -134,16 +134,16 @@ def map_leaves(function: Callable[[Any, Path], Any], value: Any, path: Path = ()
 
 def leaves(value: Any, name: str, is_leaf: IsLeaf = None) -> dict[Path, Any]:
     """Each leaf but None, by its path from `name`."""
-    found: dict[Path, Any] = {}
+    return _add_leaves({}, value, (name,), is_leaf)
 
-    def visit(item: Any, path: Path) -> None:
-        if is_container(item) and not (is_leaf and is_leaf(item)):
-            for key, inner in flatten(item).items.items():
-                visit(inner, (*path, key))
-        elif item is not None:
-            found[path] = item
 
-    visit(value, (name,))
+def _add_leaves(found: dict[Path, Any], value: Any, path: Path, is_leaf: IsLeaf) -> dict[Path, Any]:
+    # As a closure that calls itself, it would keep the leaves alive until the collector runs.
+    if is_container(value) and not (is_leaf and is_leaf(value)):
+        for key, item in flatten(value).items.items():
+            _add_leaves(found, item, (*path, key), is_leaf)
+    elif value is not None:
+        found[path] = value
     return found
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from adjoin.debugging import Level
+from adjoin.dumps import Level
 from adjoin.loops.show import show_loops
 from adjoin.loops.tree import LoopProgram
 from adjoin.loops.verify import verify_loops

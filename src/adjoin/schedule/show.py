@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from adjoin.debugging import Level
+from adjoin.dumps import Level
 from adjoin.ir.show import show_graph
 from adjoin.ir.verify import verify_graph
 from adjoin.schedule.kernels.explain import explain_plan

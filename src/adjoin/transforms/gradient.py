@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from adjoin import debugging
+from adjoin import modes
 from adjoin.autodiff import forward
 from adjoin.autodiff.reverse import adjoints
 from adjoin.captures.contents import is_torch
@@ -70,7 +70,7 @@ def pulled_back(
     rules: Mapping[graph.Tensor, GradientRule] | None = None,
 ) -> list[graph.Tensor]:
     """The walk that every transform in reverse mode takes."""
-    return adjoints(heads, variables, rules or {}, keeps_apart=debugging.checks_nan())
+    return adjoints(heads, variables, rules or {}, keeps_apart=bool(modes.reported_nans()))
 
 
 def _check_used(

@@ -60,7 +60,7 @@ class Bound:
     def __repr__(self) -> str:
         """As it is shown in a jaxpr."""
         inputs, outputs = (", ".join(t.name for t in ts) for ts in (self.operator.inputs, self.operator.outputs))
-        return f"({inputs}) -> ({outputs})"
+        return f"{self.operator.name}({inputs}) -> ({outputs})"
 
 
 def carried(scalar: Array) -> Array:

@@ -28,8 +28,8 @@ def misplaced(what: str) -> ArgumentError:
 
 def custom_call(context: Any, *operands: Any, bound: Bound) -> Sequence[Any]:
     _check_devices(context)
-    nans.refuse("JAX")
     program, known = bound.operator.program, dict(bound.sizes)
+    nans.refuse(program.nan_check, "JAX")
     program.check_room(known)
     executable = program.executable(sizes=known)
     code, sizes = executable.code, [known[var] for var in executable.signature.sizes]

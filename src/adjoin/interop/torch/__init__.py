@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.autograd import profiler
 
 from adjoin.calling import frameworks
 from adjoin.calling.operators import Operator
@@ -38,7 +38,15 @@ def describe(array: torch.Tensor, name: str) -> tuple[tuple[int, ...], str]:
 
 
 def caller(operator: Operator, sizes: Sizes) -> Callable[[Sequence[Any]], list[Any]]:
-    return functools.partial(autograd.repeating, _call, bind(operator, sizes))
+    bound = bind(operator, sizes)
+
+    def call(arrays: Sequence[Any]) -> list[Any]:
+        if profiler._is_profiler_enabled and library.is_eager([a for a in arrays if isinstance(a, torch.Tensor)]):
+            with library.profiled(operator):
+                return autograd.repeating(_call, bound, arrays)
+        return autograd.repeating(_call, bound, arrays)
+
+    return call
 
 
 def _call(bound: Bound, arrays: Sequence[Any]) -> list[Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from itertools import compress
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
+from adjoin.calling.arrays import MOST_REMEMBERED
 from adjoin.calling.operators import Flags
 from adjoin.interop.torch import library
 from adjoin.interop.torch.bound import Bound, Passes
@@ -32,7 +34,9 @@ def repeating(
     if forward_ad._current_level < 0:
         for again, passes in bound.repeats[torch.is_grad_enabled()]:
             if results := again(tensors):
-                return [*_record((passes, tensors, results), *compress(tensors, passes.needed))] if passes else results
+                if not passes:
+                    return results
+                return [*_recorder(bound.operator.name)((passes, tensors, results), *compress(tensors, passes.needed))]
     return otherwise(bound, tensors)
 
 
@@ -44,7 +48,7 @@ def _apply(bound: Bound, tensors: Tensors) -> list[torch.Tensor]:
 
 def _transformable(bound: Bound, tensors: Tensors) -> list[torch.Tensor]:
     linked = compress(tensors, bound.operator.linked)
-    return list(_Transformable.apply(bound, tuple(tensors), *linked))  # type: ignore[no-untyped-call]
+    return list(_named(_Transformable, bound.operator.name).apply(bound, tuple(tensors), *linked))
 
 
 def _recorded(bound: Bound, tensors: Tensors, is_eager: bool = False) -> list[torch.Tensor]:
@@ -52,7 +56,8 @@ def _recorded(bound: Bound, tensors: Tensors, is_eager: bool = False) -> list[to
         return _transformable(bound, tensors)
     wanted = tuple([tensor.requires_grad for tensor in tensors]) if torch.is_grad_enabled() else ()
     if passes := bound.passes(wanted) if True in wanted else None:
-        results = list(_Jitted.apply((passes, tensors, None), *compress(tensors, passes.needed)))  # type: ignore[no-untyped-call]
+        function = _named(_Jitted, bound.operator.name)
+        results = list(function.apply((passes, tensors, None), *compress(tensors, passes.needed)))
     else:
         results = library.run(bound, tensors)
     if is_eager and forward_ad._current_level < 0:
@@ -97,10 +102,19 @@ class _Jitted(torch.autograd.Function):
         return (None, *gradients) if False not in reached else (None, *_spread(gradients, reached))
 
 
-# `Function.apply` adds only what the wrappers of torch.func need, and a repeated call has none.
-_record: Any = super(torch.autograd.Function, _Jitted).apply  # type: ignore[misc, unused-ignore]
-# The node would look up `backward` through two more functions, at every call.
-_Jitted._backward_cls.apply = _Jitted.backward  # type: ignore[attr-defined, unused-ignore]
+@functools.lru_cache(maxsize=MOST_REMEMBERED)
+def _named(kind: type, name: str) -> Any:
+    """PyTorch names a node after its class, in `grad_fn`, in the profiler and in errors."""
+    made: Any = type(kind)(name.encode(errors="replace").decode().replace("\0", " "), (kind,), {})
+    if kind is _Jitted:  # the node would look up `backward` through two more functions, at every call
+        made._backward_cls.apply = _Jitted.backward
+    return made
+
+
+@functools.lru_cache(maxsize=MOST_REMEMBERED)
+def _recorder(name: str) -> Any:
+    """`Function.apply` adds only what the wrappers of torch.func need, and a repeated call has none."""
+    return super(torch.autograd.Function, _named(_Jitted, name)).apply  # type: ignore[misc, unused-ignore]
 
 
 class _Transformable(torch.autograd.Function):

@@ -16,6 +16,7 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
+from adjoin import modes
 from adjoin.calling import versions
 from adjoin.captures.snapshot import Snapshot
 from adjoin.interop.torch import objects
@@ -142,7 +143,8 @@ def _in_graph(name: str, *passed: Any) -> tuple[torch.Tensor, ...]:
         site.returns_objects, result.fixed = True, []
     if site.result is None:
         # The first run may have filled a cache. If the second changes what it reads too, so will every call.
-        site.result, site.captured = result, Snapshot({"function": site.function, "arguments": site.fixed})
+        roots = {"function": site.function, "arguments": site.fixed}
+        site.result, site.captured = result, Snapshot(roots, {"the modes of adjoin.debug": modes.current})
         site.numbers = site.captured.numbers()
         site.function(*args, **kwargs)
     return tensors

@@ -66,6 +66,11 @@ def run(bound: Bound, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         return dispatch(bound, tensors)
 
 
+def profiled(operator: Operator) -> Any:
+    """The context in which the profiler counts time under its name. Unlike `record_function`, no tracer sees it."""
+    return torch._C._profiler._RecordFunctionFast(f"adjoin::{operator.name}")
+
+
 def look_up(key: str, sizes: Sequence[Any]) -> Bound:
     if key not in _operators:
         raise ArgumentError(
@@ -93,7 +98,9 @@ def _key(operator: Operator) -> str:
 
 
 def _compute(key: str, sizes: Sequence[int], inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    return look_up(key, sizes).kernel(inputs)
+    bound = look_up(key, sizes)
+    with profiled(bound.operator):
+        return bound.kernel(inputs)
 
 
 def _fake(key: str, sizes: Sequence[Any], inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:

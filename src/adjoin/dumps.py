@@ -1,4 +1,4 @@
-"""The settings for looking inside, and the hook through which every pass's result is printed and verified."""
+"""The hook through which every pass's result is printed and verified."""
 
 from __future__ import annotations
 
@@ -9,20 +9,10 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from adjoin.errors import ArgumentError
+from adjoin.modes import is_on
 
 Value = TypeVar("Value")
 LEVELS = ("graph", "nests", "groups", "plan", "loops", "llvm")
-
-
-def _is_on(name: str) -> bool:
-    setting = os.environ.get(name, "").strip()
-    if setting not in ("", "0", "1"):
-        raise ArgumentError(f"{name} is {setting!r}. Set it to 1 to turn it on, or to 0, or unset it.")
-    return setting == "1"
-
-
-def checks_nan() -> bool:
-    return _is_on("ADJOIN_CHECK_NAN")
 
 
 def dumped_levels() -> list[str]:
@@ -44,7 +34,7 @@ class Level(Generic[Value]):
         """`value`, which `step` has just made."""
         if self.name in dumped_levels():
             print(f"== {self.name} after {step.__name__}\n{self.show(value)}", file=sys.stderr)
-        if _is_on("ADJOIN_VERIFY"):
+        if is_on("ADJOIN_VERIFY"):
             try:
                 self.verify(value)
             except AssertionError as error:
