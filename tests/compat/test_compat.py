@@ -83,7 +83,7 @@ def test_a_submodule_needs_no_import_of_its_own(dialect):
 @pytest.mark.parametrize(
     "statement, kind, message",
     [
-        ("import tvm; tvm.te.hybrid", AttributeError, "TVM dialect does not have 'tvm.te.hybrid'"),
+        ("import tvm; tvm.te.absent", AttributeError, "TVM dialect does not have 'tvm.te.absent'"),
         ("import tvm.autotvm", ModuleNotFoundError, "TVM dialect does not have 'tvm.autotvm'"),
         ("from akg import composite", ImportError, "AKG dialect does not have 'akg.composite'"),
         ("from te import tik", ImportError, "TBE dialect does not have 'te.tik'"),

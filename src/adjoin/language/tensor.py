@@ -13,7 +13,7 @@ import numpy as np
 
 from adjoin.errors import DTypeError, ShapeError, TraceError
 from adjoin.ir import build, dtypes, graph, printer, walks
-from adjoin.language import complexes, indexing, nesting, overwrites, prompts, sizes, stages, tracing, values
+from adjoin.language import bodies, complexes, indexing, nesting, overwrites, prompts, sizes, stages, tracing, values
 from adjoin.language.at import At
 from adjoin.language.keys import PartlyIndexed, depends_on_an_axis, has_arrays, is_mask, keys_of
 from adjoin.language.methods import Array, namespace
@@ -260,6 +260,21 @@ class Operation:
     @property
     def input_tensors(self) -> list[Tensor]:
         return [Tensor(node) for node in self.stage.inputs]
+
+    @property
+    def body(self) -> list[Expr] | list[bodies.Reduce]:
+        """The formula of each output, in terms of `axis` and `reduce_axis`."""
+        return bodies.body(self.stage)
+
+    @property
+    def tag(self) -> str:
+        """The label that `te.compute` was given."""
+        return str(self.stage.facts.get("tag", ""))
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        """Notes that a program keeps on the stage. The compiler reads none of them."""
+        return self.stage.facts.setdefault("attrs", {})  # type: ignore[no-any-return]
 
     @property
     def num_outputs(self) -> int:

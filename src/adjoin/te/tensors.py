@@ -61,6 +61,7 @@ def compute(shape: Any, fcompute: Callable[..., Any], name: str = "compute", tag
     `fcompute` is called once, now. `tag` is a label for readers and changes nothing.
     """
     made = stages.compute(str(name), sizes.shape(shape, repr(name)), fcompute)
+    (made[0] if isinstance(made, list) else made).stage.facts["tag"] = tag
     return tuple(map(Tensor, made)) if isinstance(made, list) else Tensor(made)
 
 

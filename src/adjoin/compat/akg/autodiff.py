@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from adjoin import te
+from adjoin.compat.checks import require
 from adjoin.compat.errors import Partial
 from adjoin.compat.tvm.language import distinct
 from adjoin.errors import GradientError
@@ -65,6 +66,19 @@ def differentiate(
         for variable, result in zip(variables, results, strict=True)
     ]
     return DifferentiationResult(variables, distinct(sole, head))
+
+
+_variables: dict[str, list[Any]] = {}
+
+
+def register_variables(name: str, input: Any, output: Any) -> None:
+    """Keep a stage of an operator for the rule of its gradient."""
+    _variables[name] = [output, input]
+
+
+def get_variables(name: str) -> list[Any]:
+    require(name in _variables, f"no variables are named {name!r}. Call akg.register_variables first.")
+    return _variables[name]
 
 
 def _placeholders(output: Any) -> list[Tensor]:

@@ -43,14 +43,25 @@ def _choice(name: str, test: Callable[..., Any]) -> Callable[..., Tensor]:
     return lambda lhs, rhs: elementwise(name, lambda a, b: te.if_then_else(test(a > 0, b > 0), a, b), [lhs, rhs])
 
 
+def _instruction(name: str, formula: Callable[..., Any]) -> Callable[..., Any]:
+    """Of elements, or of whole tensors."""
+    return lambda x, y, z: elementwise(name, formula, [x, y, z]) if isinstance(x, Tensor) else formula(x, y, z)
+
+
 FUNCTIONS: dict[str, Any] = {
     **vectors.FUNCTIONS,
     **{name: _reduction(name, language.sum) for name in ("sum", "reduce_sum")},
     "reduce_max": _reduction("reduce_max", te.max),
     "reduce_min": _reduction("reduce_min", te.min),
     "cast_to": cast_to,
-    "vmadd": lambda x, y, z: elementwise("vmadd", lambda x, y, z: x * y + z, [x, y, z]),
+    "vmadd": _instruction("vmadd", lambda x, y, z: x * y + z),
+    "vmla": _instruction("vmla", lambda x, y, z: x + y * z),
     "vmaddrelu": lambda x, y, z: elementwise("vmaddrelu", lambda x, y, z: topi.nn.relu(x * y + z), [x, y, z]),
+    "cast": lambda raw_tensor, dst_dtype: topi.cast(raw_tensor, dst_dtype.lower()),
+    # Instructions, which take elements.
+    **{name: getattr(te, name) for name in ("sin", "cos", "sinh", "cosh")},
+    "divide_var": lambda data, divisor: data / divisor,
+    "mmad": language.sum,
     # These three do not work on bits.
     "vnot": lambda raw_tensor: elementwise("vnot", topi.negative, [raw_tensor]),
     "vand": _choice("vand", te.all),

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from adjoin import te, topi
-from adjoin.compat.tvm import tags
+from adjoin.compat.tvm import nodes, tags
 from adjoin.ir import dtypes, graph
 from adjoin.ir import expr as ir
 from adjoin.ir.dtypes import FLOAT32, INT32
@@ -58,7 +58,8 @@ def _shape(shape: Any) -> Any:
 
 
 def placeholder(shape: Any, dtype: Any = None, name: str = "placeholder", attrs: Any = None) -> Tensor:
-    return te.placeholder(_shape(shape), dtype, name)
+    made: Tensor = nodes.with_attributes(te.placeholder(_shape(shape), dtype, name), attrs)
+    return made
 
 
 def _typed(value: Any) -> Any:
@@ -74,7 +75,8 @@ def compute(shape: Any, fcompute: Callable[..., Any], name: str = "compute", tag
 
     # The axes take their names from the parameters.
     vars(typed)["__signature__"] = callbacks.signature(fcompute, f"the function of {name!r}", "lambda i: x[i]")
-    return tags.applied(tag, as_in_tvm(te.compute)(_shape(shape), typed, name, tag))
+    made = as_in_tvm(te.compute)(_shape(shape), typed, name, tags.current(tag))
+    return nodes.with_attributes(tags.applied(tag, made), attrs)
 
 
 def comm_reducer(
@@ -169,6 +171,10 @@ def _is_constant(value: Any, is_float: bool) -> bool:
     return isinstance(value, Expr) and isinstance(value.node, ir.Const) and value.element.is_float == is_float
 
 
+def _is_array(value: Any) -> bool:
+    return isinstance(value, tuple | list) and all(isinstance(item, Expr | StaticSize | Tensor) for item in value)
+
+
 def _is_op(value: Any, kind: type[graph.Stage]) -> bool:
     return isinstance(value, Operation) and isinstance(value.stage, kind)
 
@@ -176,6 +182,8 @@ def _is_op(value: Any, kind: type[graph.Stage]) -> bool:
 # A static size is an int here.
 IntImm = _node_class("IntImm", lambda value: isinstance(value, StaticSize) or _is_constant(value, False), _constant)
 FloatImm = _node_class("FloatImm", lambda value: _is_constant(value, True), _constant)
+UIntImm = _node_class("UIntImm", lambda value: _is_constant(value, False) and value.dtype.kind in "ub", _constant)
+Array = _node_class("Array", _is_array)
 PrimExpr = _node_class("PrimExpr", lambda value: isinstance(value, Expr | StaticSize))
 Var = _node_class("Var", lambda value: isinstance(value, Expr) and isinstance(value.node, ir.Var), var)
 PlaceholderOp = _node_class("PlaceholderOp", lambda value: _is_op(value, graph.Input))

@@ -11,7 +11,9 @@ from typing import Any
 
 from adjoin import ops, te, topi
 from adjoin.compat import inert
-from adjoin.compat.tvm import arrays, building, devices, language, operators, runtime, schedules, tags, testing
+from adjoin.compat.akg.buffers import Buffer
+from adjoin.compat.hybrid import scripts
+from adjoin.compat.tvm import arrays, building, devices, language, nodes, operators, runtime, schedules, tags, testing
 from adjoin.errors import Error
 from adjoin.language.reduction import Axis
 from adjoin.language.tensor import Operation
@@ -28,6 +30,8 @@ _SCHEDULES = {"IterVar": Axis, **pick(schedules, "Schedule Stage create_schedule
 _NODES = {
     **pick(language, "IntImm FloatImm PrimExpr Var"),
     "Expr": language.PrimExpr,
+    "UIntImm": language.UIntImm,
+    "StringImm": nodes.StringImm,
     "SizeVar": language.Var,
     "Select": lambda condition, true_value, false_value: te.if_then_else(condition, true_value, false_value),
     "Cast": lambda dtype, value: te.cast(value, dtype),
@@ -87,12 +91,18 @@ MODULES: dict[str, Mapping[str, Any] | str] = {
         **pick(building, "lower build IRModule"),
         "compile": building.build,
         "build_config": inert.setting,
+        "decl_buffer": Buffer,
         "TVMError": Error,
         **{dtype: dtype for dtype in ("int32", "float32")},
     },
     "tvm.te": {**_LANGUAGE, **_TENSORS, "create_prim_func": building.create_prim_func},
     "tvm.te.tensor": "tvm.tensor",
     "tvm.te.schedule": "tvm.schedule",
+    "tvm.te.hybrid": "tvm.hybrid",
+    "tvm.hybrid": {"script": scripts.script},
+    "tvm.container": {"Array": language.Array},
+    "tvm.make": {"node": nodes.node},
+    "tvm.ir_pass": {"Simplify": language.convert},  # an expression is simplified as it is made
     "tvm.tensor": _TENSORS,
     "tvm.schedule": _SCHEDULES,
     "tvm.tir": {**_LANGUAGE, **_NODES, **pick(building, "PrimFunc build")},

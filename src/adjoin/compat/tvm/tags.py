@@ -24,9 +24,13 @@ def tag_scope(tag: str) -> Iterator[None]:
         _scope.reset(token)
 
 
+def current(own: str) -> str:
+    return own or _scope.get()
+
+
 def applied(own: str, made: Any) -> Any:
     """What `compute` made, as its tag has it."""
-    tag = own or _scope.get()
+    tag = current(own)
     if tag == "elewise_get_L1_workspace":
         raise ArgumentError(
             f"the tag {tag!r} fetches what an earlier stage left in Ascend's L1 buffer, which Adjoin does not have. "

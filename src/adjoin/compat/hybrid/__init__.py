@@ -1,0 +1,1 @@
+"""TVM's hybrid scripts: loops that write elements, as stages and scans."""
