@@ -58,7 +58,7 @@ def op_build(
     **options: Any,
 ) -> Module:
     """The module of `op_func(*placeholders, *op_attrs)`. A list of shapes stands for a list of tensors."""
-    require(len(input_shapes) == len(input_types), "input_shapes and input_types differ in length. Give one for each.")
+    require(len(input_shapes) <= len(input_types), "input_shapes and input_types differ in length. Give one for each.")
     require(not options.get("tuning"), "Adjoin has no tuning spaces: it plans by rules. Leave out tuning=.")
     inputs: list[Tensor] = []
 

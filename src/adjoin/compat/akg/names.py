@@ -84,6 +84,8 @@ MODULES: dict[str, Mapping[str, Any] | str] = {
     "akg.backend": _BACKEND,
     **dict.fromkeys(("akg.backend.cce_params", "akg.backend.cce_build"), "akg.backend"),
     "akg.dim": {"DIM": "dim", "Dim": _Dim},
+    "akg.ms": {},
+    "akg.ms.utils": {"DEFAULT": "DefaultFormat"},
     "akg.ops": _OPERATORS,
     # An operator is found in every group, and also as a module of its own name.
     **{f"akg.ops.{name}": "akg.ops" for name in ("math", "array", "nn", "ascend", *operators.OPERATORS)},

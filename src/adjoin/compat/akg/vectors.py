@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from adjoin import te, topi
+from adjoin.compat.checks import require
 from adjoin.compat.tbe import casts, vectors
 from adjoin.compat.tbe.vectors import elementwise
 from adjoin.compat.tvm import language
 from adjoin.language import sizes
-from adjoin.language.tensor import Tensor, as_node
+from adjoin.language.reduction import Axis
+from adjoin.language.tensor import Tensor, as_node, listed
 from adjoin.ops.reductions import to_every_tie
 
 
@@ -48,6 +51,24 @@ def _instruction(name: str, formula: Callable[..., Any]) -> Callable[..., Any]:
     return lambda x, y, z: elementwise(name, formula, [x, y, z]) if isinstance(x, Tensor) else formula(x, y, z)
 
 
+def _search(name: str, beats: Callable[[Any, Any], Any], worst: Callable[[str], Any]) -> Callable[..., NoReturn]:
+    """The position of the first extreme. It is int32, where AKG passes it through the dtype of the items."""
+
+    def combine(best: Any, item: Any) -> Any:
+        return [te.if_then_else(beats(item[1], best[1]), new, old) for new, old in zip(item, best, strict=True)]
+
+    def reduce(expr: Any, axis: Any, where: Any) -> Any:
+        axes = listed(axis)
+        require(len(axes) == 1 and isinstance(axes[0], Axis), f"{name} got axis={axis!r}. Give one reduction axis.")
+        reducer = te.comm_reducer(combine, lambda _, dtype: (0, worst(dtype)), name)
+        return reducer((Axis(axes[0].variable).astype("int32"), expr), axis, where)[0]
+
+    def instruction(x: Any, y: Any) -> NoReturn:
+        raise language.ReducingInstruction(name, reduce)
+
+    return instruction
+
+
 FUNCTIONS: dict[str, Any] = {
     **vectors.FUNCTIONS,
     **{name: _reduction(name, language.sum) for name in ("sum", "reduce_sum")},
@@ -61,6 +82,8 @@ FUNCTIONS: dict[str, Any] = {
     # Instructions, which take elements.
     **{name: getattr(te, name) for name in ("sin", "cos", "sinh", "cosh")},
     "divide_var": lambda data, divisor: data / divisor,
+    "fargmax": _search("fargmax", operator.gt, te.min_value),
+    "fargmin": _search("fargmin", operator.lt, te.max_value),
     "mmad": language.sum,
     # These three do not work on bits.
     "vnot": lambda raw_tensor: elementwise("vnot", topi.negative, [raw_tensor]),

@@ -11,6 +11,7 @@ import numpy as np
 
 from adjoin import te, topi
 from adjoin.compat.tvm import nodes, tags
+from adjoin.errors import TraceError
 from adjoin.ir import dtypes, graph
 from adjoin.ir import expr as ir
 from adjoin.ir.dtypes import FLOAT32, INT32
@@ -79,11 +80,26 @@ def compute(shape: Any, fcompute: Callable[..., Any], name: str = "compute", tag
     return nodes.with_attributes(tags.applied(tag, made), attrs)
 
 
+class ReducingInstruction(TraceError):  # noqa: N818
+    """Raised by an instruction of Ascend's that poses as a reducer's function, but stands for the whole reduction."""
+
+    def __init__(self, name: str, reduce: Callable[[Any, Any, Any], Any]) -> None:
+        super().__init__(f"{name} has no value of its own. Use it as the function of a comm_reducer.")
+        self.reduce = reduce
+
+
 def comm_reducer(
     fcombine: Callable[..., Any], fidentity: Callable[..., Any], name: str = "reduce"
 ) -> Callable[..., Any]:
     reducer = te.comm_reducer(fcombine, fidentity, name)
-    return lambda expr, axis=None, where=None: reducer(_typed(expr), axis, where)
+
+    def reduce(expr: Any, axis: Any = None, where: Any = None) -> Any:
+        try:
+            return reducer(_typed(expr), axis, where)
+        except ReducingInstruction as instruction:
+            return instruction.reduce(expr, axis, where)
+
+    return reduce
 
 
 def _total(reducer: Callable[..., Expr]) -> Callable[..., Expr]:
@@ -169,6 +185,18 @@ def _constant(dtype: Any, value: Any, span: Any = None) -> Any:
 
 def _is_constant(value: Any, is_float: bool) -> bool:
     return isinstance(value, Expr) and isinstance(value.node, ir.Const) and value.element.is_float == is_float
+
+
+def operation_class(name: str, make: Callable[..., Any], *operations: str) -> type:
+    """An expression is of this class if its last operation, once it is simplified, is one of `operations`."""
+
+    def test(value: Any) -> bool:
+        node = value.node if isinstance(value, Expr) else None
+        if isinstance(node, ir.Poly):
+            return ("mul" if len(node.terms) == 1 else "add") in operations
+        return isinstance(node, ir.Op) and node.name in operations
+
+    return _node_class(name, test, make)
 
 
 def _is_array(value: Any) -> bool:

@@ -35,8 +35,12 @@ _NODES = {
     "SizeVar": language.Var,
     "Select": lambda condition, true_value, false_value: te.if_then_else(condition, true_value, false_value),
     "Cast": lambda dtype, value: te.cast(value, dtype),
-    **{"Add": topi.add, "Sub": topi.subtract, "Mul": topi.multiply, "Div": language.divide, "Mod": te.fmod},
-    **{"FloorDiv": te.floordiv, "FloorMod": te.floormod, "Min": topi.minimum, "Max": topi.maximum},
+    # These are what a symbolic size is made of.
+    "Add": language.operation_class("Add", topi.add, "add"),
+    "Sub": language.operation_class("Sub", topi.subtract, "sub"),
+    "Mul": language.operation_class("Mul", topi.multiply, "mul"),
+    "FloorDiv": language.operation_class("FloorDiv", te.floordiv, "floordiv", "quotient"),
+    **{"Div": language.divide, "Mod": te.fmod, "FloorMod": te.floormod, "Min": topi.minimum, "Max": topi.maximum},
     **{"EQ": topi.equal, "NE": topi.not_equal, "LT": topi.less, "LE": topi.less_equal},
     **{"GT": topi.greater, "GE": topi.greater_equal, "And": te.all, "Or": te.any, "Not": topi.logical_not},
 }
