@@ -3,7 +3,8 @@
     python -m benchmarks.scaling.cliffs [JOB ...] [--seconds S]
 
 The twin of a job with symbolic sizes has them static. That of a dilated convolution is not dilated, and that of a
-Python loop has a quarter of the rows. The two are timed in turn, and each figure is the least.
+Python loop has a quarter of the rows. That of a job on views has contiguous copies of them. The two are timed in
+turn, and each figure is the least.
 """
 
 import argparse
@@ -93,6 +94,45 @@ def rows(count, is_compiling):
     return measure
 
 
+def viewed(function, view, *shapes, count=1):
+    """The first `count` arguments are views."""
+
+    def measure(seconds):
+        args, jitted = arrays(*shapes), adjoin.jit(function)
+        args[:count] = map(view, args[:count])
+        return least_times([functools.partial(jitted, *one) for one in (args, [a.copy() for a in args])], seconds)
+
+    return measure
+
+
+def channels_last(x):
+    return np.moveaxis(np.moveaxis(x, 1, -1).copy(), -1, 1)
+
+
+def first_half(x):
+    return x[:, : x.shape[1] // 2]
+
+
+def attend(k, v, q):
+    return nn.softmax(q @ k.mT) @ v
+
+
+def standardized(x):
+    return (x - x.mean(0)) / x.std(0)
+
+
+def least_squares(x, w):
+    return adjoin.grad(lambda w: ((x @ w) ** 2).sum())(w)
+
+
+def convolved(x, w):
+    return nn.relu(nn.conv2d(x, w, padding=1))
+
+
+def normalized(x):
+    return nn.relu((x - x.mean((0, 2, 3), keepdims=True)) / x.std((0, 2, 3), keepdims=True))
+
+
 def chain(a, b, c):
     return anp.einsum("ij,jk,kl->il", a, b, c)
 
@@ -124,6 +164,9 @@ def checkpointed(xs, u, w):
     return with_gradients(functools.partial(rnn, checkpoint=1000))(xs, u, w)
 
 
+TABLE, SQUARE, IMAGES, CACHE = (200_000, 20), (1500, 1500), (8, 64, 56, 56), (12, 2048, 64)
+FORTRAN = np.asfortranarray
+
 JOBS = {
     "chain": symbolic(chain, (8000, 8), (8, 8000), (8000, 8)),
     "chain_transposed": symbolic(chain, (8, 8000), (8000, 8), (8, 8000)),
@@ -143,6 +186,29 @@ JOBS = {
     "stride_4_dilation_3": dilated(4, 3, window=5),
     "row_gradients": rows(256, is_compiling=False),
     "row_gradients_compiling": rows(252, is_compiling=True),
+    "view_table_product": viewed(lambda x, w: x @ w, FORTRAN, TABLE, (20,)),
+    "view_table_layer": viewed(dense, FORTRAN, TABLE, (20, 16)),
+    "view_table_gram": viewed(lambda x: x.T @ x, FORTRAN, TABLE),
+    "view_table_gradient": viewed(least_squares, FORTRAN, TABLE, (20,)),
+    "view_table_column_sums": viewed(column_sums, FORTRAN, TABLE),
+    "view_table_standardized": viewed(standardized, FORTRAN, TABLE),
+    "view_table_softmax": viewed(lambda x: nn.softmax(x), FORTRAN, TABLE),
+    **{f"view_weights_{n}": viewed(lambda w, x: x @ w, np.transpose, SQUARE, (n, 1500)) for n in (1, 8, 256)},
+    "view_transposed_sum": viewed(lambda x: x.sum(), np.transpose, SQUARE),
+    "view_transposed_scale": viewed(lambda x: 2 * x, np.transpose, SQUARE),
+    "view_transposed_three": viewed(lambda a, b, c: a * b + c, np.transpose, *[SQUARE] * 3, count=3),
+    "view_transposed_one_of_two": viewed(lambda a, b: a + b, np.transpose, SQUARE, SQUARE),
+    "view_transposed_gelu": viewed(lambda x: nn.gelu(x), np.transpose, SQUARE),
+    "view_transposed_softmax": viewed(lambda x: nn.softmax(x), np.transpose, SQUARE),
+    "view_slice_attention": viewed(attend, first_half, CACHE, CACHE, (12, 1, 64), count=2),
+    "view_slice_product": viewed(lambda x, w: x @ w, first_half, (512, 1024), (512, 512)),
+    "view_slice_tanh": viewed(lambda x: anp.tanh(x), first_half, SQUARE),
+    "view_broadcast": viewed(lambda b, x: x * b, lambda b: np.broadcast_to(b, SQUARE), (1500,), SQUARE),
+    "view_channels_convolution": viewed(convolved, channels_last, IMAGES, (64, 64, 3, 3)),
+    "view_channels_gradients": viewed(with_gradients(convolved), channels_last, IMAGES, (64, 64, 3, 3)),
+    "view_channels_norm": viewed(normalized, channels_last, IMAGES),
+    "view_channels_norm_gradient": viewed(with_gradients(normalized), channels_last, IMAGES),
+    "view_channels_pooling": viewed(lambda x: nn.max_pool2d(x, 2), channels_last, IMAGES),
 }
 
 
@@ -153,13 +219,13 @@ def main():
     args = parser.parse_args()
     if unknown := [name for name in args.names if not any(job.startswith(name) for job in JOBS)]:
         parser.error(f"no such job: {', '.join(unknown)}. Choose from {', '.join(JOBS)}.")
-    print(f"{'':26}{'job':>10}{'twin':>10}{'':4}{'ratio':>8}")
+    print(f"{'':30}{'job':>10}{'twin':>10}{'':4}{'ratio':>8}")
     with tempfile.TemporaryDirectory() as folder:
         os.environ["ADJOIN_CACHE_DIR"] = folder
         for name, measure in JOBS.items():
             if name.startswith(tuple(args.names) or ""):
                 (job, twin), unit = measure(args.seconds)
-                print(f"{name:26}{job:10.3f}{twin:10.3f} {unit:3}{job / twin:8.2f}", flush=True)
+                print(f"{name:30}{job:10.3f}{twin:10.3f} {unit:3}{job / twin:8.2f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -157,6 +157,7 @@ class Tuning:
     least_prefetch_cost: int = 8  # a lighter sweep only waits for memory, and has nothing to overlap with that
 
     # Calls
+    least_viewed: int = 2048  # elements. A smaller view is copied in a few microseconds, which repay no compiling
     recomputed_work: int = 4096  # the cost of a function that takes less time than PyTorch needs to save a residual
 
     # A GPU

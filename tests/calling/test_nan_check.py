@@ -173,7 +173,7 @@ def operator_of(fn, target, *args):
 
 
 def call(operator, *args):
-    return arrays.returning(operator.program.load({}), args)(*args)
+    return arrays.returning(arrays.Loader(operator.program, {}), args)(*args)
 
 
 def forward_and_backward(fn, target, x):

@@ -11,6 +11,7 @@ import adjoin
 from adjoin.runtime import host
 from tests.support.emulator import gpu_under_test
 from tests.support.fences import guarded
+from tests.support.views import random_views, reading_small_views
 
 # Of square arrays of small whole numbers, so every order of a sum gives the same result.
 VALUES = [
@@ -38,6 +39,7 @@ def check(seed):
     x, y, z, table = data.integers(-2, 3, (4, size, size)).astype(dtype) * (1 + 2j if dtype == "complex128" else 1)
     got = [x, y, z, table, data.integers(size, size=size)]
     want, target = [array.copy() for array in got], "cuda" if seed % 5 == 4 else "cpu"
+    got = random_views(got, seed, are_written=True)
     dynamic = {**dict.fromkeys(["x", "y", "z", "table"], ("n", "n")), "ids": ("n",)} if rng.random() < 0.3 else None
     written = rng.choice(["xy", "xy", "xyz"])
     machine = replace(host.current_machine(), threads=3, task_work=rng.choice([1, 1 << 20]))
@@ -45,7 +47,8 @@ def check(seed):
     def update(x, y, z, table, ids):
         return scope["update"](adjoin.numpy, x, y, z, table, ids)
 
-    with host.use_machine(machine), guarded(), gpu_under_test() if target == "cuda" else nullcontext():
+    on_gpu = gpu_under_test() if target == "cuda" else nullcontext()
+    with host.use_machine(machine), guarded(), reading_small_views(), on_gpu:
         results = adjoin.jit(update, target=target, inplace=[*written], dynamic=dynamic)(*got)
     right = scope["update"](np, *want[:2], want[2] if "z" in written else want[2].copy(), *want[3:])
     np.testing.assert_equal([*results, *got], [*right, *want], err_msg=source)

@@ -39,14 +39,14 @@ def _run_out_of_memory():
     as_result = adjoin.compile([x], [outer])
     as_scratch = adjoin.compile([x], [topi.sum(outer @ outer, axis=0)])
     as_copy = adjoin.compile([x], [topi.sum(x)])
-    small = np.zeros(300, np.float32)
+    small, swapped = np.zeros(300, np.float32), np.zeros(1, np.dtype(np.float32).newbyteorder())
     cases = [(as_result, 1 << 15, 1), (as_scratch, 1 << 15, 90_000), (as_copy, 1 << 30, 0), (as_result, 1 << 31, 1)]
     for function, _, _ in cases:
         function(small)
     leave_memory(256 << 20)
     for function, size, value in cases:
         with pytest.raises(MemoryError, match=r"no memory .* shape \(.*\d{5}") as caught:
-            function(np.zeros(size, np.float32) if size < 1 << 20 else np.broadcast_to(np.float32(0), size))
+            function(np.zeros(size, np.float32) if size < 1 << 20 else np.broadcast_to(swapped, size))
         assert isinstance(caught.value, adjoin.Error) and caught.value.origin.file == __file__
         assert_allclose(function(small)[0], value)
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from unittest import mock
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from adjoin.driver import cpu
 from adjoin.runtime import launch, threads
@@ -16,13 +17,19 @@ _NAN = 0xFF  # in every byte, this is a NaN of each float type
 
 
 def fenced(array, at_end):
-    """A copy that touches a page which cannot be read or written, so that a stray access crashes."""
-    page = mmap.PAGESIZE
-    inside = -(-array.nbytes // page) * page
+    """A copy that touches a page which cannot be read or written, so that a stray access crashes.
+
+    It has the array's strides, and NaNs in the gaps.
+    """
+    page, (low, high) = mmap.PAGESIZE, byte_bounds(array) if array.size else (array.ctypes.data,) * 2
+    inside = -((low - high) // page) * page
     memory = np.frombuffer(mmap.mmap(-1, inside + 2 * page), np.uint8)
     for fence in (0, page + inside):
         assert _libc.mprotect(ctypes.c_void_p(memory.ctypes.data + fence), ctypes.c_size_t(page), 0) == 0
-    copy = np.ndarray(array.shape, array.dtype, memory, page + (inside - array.nbytes) * at_end)
+    start, strides = page + (inside - (high - low)) * at_end, None if array.flags.c_contiguous else array.strides
+    if strides:
+        memory[start : start + high - low] = _NAN
+    copy = np.ndarray(array.shape, array.dtype, memory, start + array.ctypes.data - low, strides)
     copy[...] = array
     return copy
 
@@ -79,7 +86,7 @@ def _on_fenced_copies(kernels, input_count, output_count, overwritten):
         for kernel, at_end, filler in zip(kernels, (False, True), (77, _NAN), strict=True):
             copies = [fenced(array, at_end) for array in arrays]
             for output in copies[outputs]:
-                output.reshape(-1).view(np.uint8).fill(filler)
+                _as_bytes(output).fill(filler)
             for output, at in overwritten.items():
                 copies[input_count + output] = copies[at]
             for scratch in copies[outputs.stop :]:
@@ -89,6 +96,7 @@ def _on_fenced_copies(kernels, input_count, output_count, overwritten):
                 return code
             kept = [at for at in range(input_count) if at not in overwritten.values()]
             assert _bits(copies[at] for at in kept) == _bits(arrays[at] for at in kept), "an input was changed"
+            assert all(map(_has_untouched_gaps, copies)), "a gap of a view was written"
             results.append(copies[outputs])
         assert _bits(results[0]) == _bits(results[1]), "a second call gave other bits"
         for output, result in zip(arrays[outputs], results[0], strict=True):
@@ -96,6 +104,19 @@ def _on_fenced_copies(kernels, input_count, output_count, overwritten):
         return 0
 
     return run
+
+
+def _as_bytes(array):
+    return array[..., None].view(np.uint8)
+
+
+def _has_untouched_gaps(copy):
+    if copy.flags.c_contiguous:
+        return True
+    low, high = byte_bounds(copy)
+    span = np.frombuffer(bytearray(ctypes.string_at(low, high - low)), np.uint8)
+    _as_bytes(np.ndarray(copy.shape, copy.dtype, span, copy.ctypes.data - low, copy.strides)).fill(_NAN)
+    return (span == _NAN).all()
 
 
 def _bits(arrays):

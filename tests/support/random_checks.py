@@ -26,6 +26,7 @@ from tests.support.random_schedules import REFUSED_WHEN_BUILT, random_schedule
 from tests.support.random_stencils import Stencils, check_stencils
 from tests.support.random_tangents import check_transpose, program_with_tangents
 from tests.support.random_twins import Twins
+from tests.support.views import random_views, reading_small_views
 
 ON_GPU_ONLY = (Note.WARPS, Note.WAYS, Note.ATOMIC, Note.SHARED_TILES, Note.LIBRARY)
 
@@ -141,10 +142,12 @@ def assert_matches_reference(program, results, by_hand=False):
         )
 
 
-def run_built(program, schedule):
+def run_built(program, schedule, seed=0):
     outputs = program.names["outputs"]
     results = [np.empty(program.shape(y), y.node.dtype.numpy) for y in outputs]
-    adjoin.build(schedule, [*program.arrays, *outputs])(*program.arrays.values(), *results)
+    arrays, results = random_views(program.arrays.values(), seed), random_views(results, seed, are_written=True)
+    with reading_small_views():
+        adjoin.build(schedule, [*program.arrays, *outputs])(*arrays, *results)
     return results
 
 
@@ -157,11 +160,11 @@ def distinct_outputs(program):
 
 def check_values(program, seed):
     outputs = distinct_outputs(program)
-    with host.use_machine(machine_for(seed)), guarded():
+    with host.use_machine(machine_for(seed)), guarded(), reading_small_views():
         if seed % 2:
-            results = run_built(program, te.create_schedule(outputs))
+            results = run_built(program, te.create_schedule(outputs), seed)
         else:
-            results = adjoin.compile(list(program.arrays), outputs)(*program.arrays.values())
+            results = adjoin.compile(list(program.arrays), outputs)(*random_views(program.arrays.values(), seed))
     assert_matches_reference(program, results)
 
 
@@ -205,7 +208,7 @@ def check_schedule(program, seed):
     schedule, log = random_schedule(distinct_outputs(program), seed)
     try:
         with host.use_machine(machine_for(seed)), guarded():
-            results = run_built(program, schedule)
+            results = run_built(program, schedule, seed)
         assert_matches_reference(program, results, by_hand=True)
     except Exception as error:
         if isinstance(error, ScheduleError) and re.search(REFUSED_WHEN_BUILT, str(error)):
@@ -249,17 +252,20 @@ def check_on_gpu(program, seed, is_scheduled=False):
 
 
 def check_loops_on_cpu(loops, seed):
-    with host.use_machine(machine_for(seed)), guarded():
+    loops.arrays = random_views(loops.arrays, seed)
+    with host.use_machine(machine_for(seed)), guarded(), reading_small_views():
         check_loops(loops, seed)
 
 
 def check_stencils_on_cpu(stencils, seed):
-    with host.use_machine(machine_for(seed)), guarded():
+    stencils.arrays = random_views(stencils.arrays, seed)
+    with host.use_machine(machine_for(seed)), guarded(), reading_small_views():
         check_stencils(stencils, seed)
 
 
 def check_chains_on_cpu(chains, seed):
-    with host.use_machine(with_small_cache(machine_for(seed), seed)), guarded():
+    chains.arrays = random_views(chains.arrays, seed)
+    with host.use_machine(with_small_cache(machine_for(seed), seed)), guarded(), reading_small_views():
         check_chains(chains, seed)
 
 

@@ -92,8 +92,8 @@ class Function:
     def _bind(self, args: Sequence[Array]) -> Call:
         for tensor, array in zip(self._parameters, args, strict=True):
             arrays.check_dtype(tensor, array.dtype.name)
-        loaded = self._program.load(self._program.solver.solve([array.shape for array in args]), self._fills)
-        return self._divided(arrays.filling(loaded)) if self._fills else arrays.returning(loaded, args)
+        loader = arrays.Loader(self._program, self._program.solver.solve([array.shape for array in args]), self._fills)
+        return self._divided(arrays.filling(loader)) if self._fills else arrays.returning(loader, args)
 
     def _call_on_gpu(self, framework: str, args: Sequence[Any]) -> Any:
         adapter, on_gpu = frameworks.adapter(framework), frameworks.gpu_arrays(framework)

@@ -21,7 +21,7 @@ from adjoin.calling.dynamic import Dynamic
 from adjoin.calling.frameworks import PLAIN_TYPES
 from adjoin.calling.inplace import writing
 from adjoin.calling.traces import Trace, Traces
-from adjoin.driver.program import target_named
+from adjoin.driver.program import Views, target_named
 from adjoin.errors import ArgumentError
 from adjoin.language import callbacks, nesting
 from adjoin.language.operators import Operators
@@ -174,21 +174,29 @@ class Jitted(statics.Traceable):
         """The kernels for these arguments, what was fused into each, their vector and parallel axes, and scratch."""
         arguments = self._arguments(args, kwargs)
         trace, _, sizes = self._traces.find(arguments)
-        return trace.program.explain(sizes, self._gpu(trace, arguments))
+        return trace.program.explain(sizes, *self._place(trace, arguments))
 
     def source(self, /, *args: Any, **kwargs: Any) -> str:
         """The LLVM IR for these arguments, or for a GPU the PTX."""
         arguments = self._arguments(args, kwargs)
         trace, _, sizes = self._traces.find(arguments)
-        return trace.program.source(sizes, self._gpu(trace, arguments))
+        return trace.program.source(sizes, *self._place(trace, arguments))
 
     def _static_floats(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[str]:
         named = [*zip(self._names, args, strict=False), *kwargs.items()]
         return [value.hex() for name, value in named if type(value) is float and name in self._static]
 
-    def _gpu(self, trace: Trace, arguments: Arguments) -> int | None:
+    def _place(self, trace: Trace, arguments: Arguments) -> tuple[int | None, Views]:
+        """The GPU that the arrays are on, or else how they lie in the host's memory."""
         gpus = [frameworks.gpu_of(leaf.array) for leaf in arguments.leaves]
-        return resident.common_gpu(trace.program.target, trace.program.signature.inputs, gpus)
+        gpu = resident.common_gpu(trace.program.target, trace.program.signature.inputs, gpus)
+        if gpu is not None or arguments.framework == "jax":
+            return gpu, {}
+        own = frameworks.arrays_of(arguments.framework)
+        real = [own.as_pairs(leaf.array) if leaf.is_complex else leaf.array for leaf in arguments.leaves]
+        return gpu, arrays.views(
+            trace.program, [a if type(a) is np.ndarray else own.region(a).as_array() for a in real]
+        )
 
     def _named(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Named:
         names = [*self._names, *(f"{self._rest}[{at}]" for at in range(len(args) - len(self._names)))]
@@ -204,7 +212,7 @@ class Jitted(statics.Traceable):
         run: pairs.Run
         if framework == "numpy":
             unflatten = scalars.converting(unflatten, trace.scalars)
-            call = arrays.returning(trace.program.load(sizes), [leaf.array for leaf in leaves])
+            call = arrays.returning(arrays.Loader(trace.program, sizes), [leaf.array for leaf in leaves])
             if not (complex_inputs or trace.complex_outputs or self._inplace):
                 return snapshot.holds, call if unflatten is list else lambda *passed: unflatten(call(*passed))
             run = lambda passed: call(*passed)  # noqa: E731

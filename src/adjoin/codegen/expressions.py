@@ -100,7 +100,7 @@ class Expressions:
     def _offset(self, buffer: Buffer, indices: tuple[Expr, ...]) -> _Offset:
         key = buffer, indices, self.lane, self.lanes.width, *self._unrolled
         if key not in self._offsets:
-            self._offsets[key] = self._in_parts(index.flatten(indices, buffer.shape))
+            self._offsets[key] = self._in_parts(index.offset_in(buffer, indices))
         return self._offsets[key]
 
     def _in_parts(self, offset: Expr) -> _Offset:

@@ -58,7 +58,7 @@ def streamed_results(nodes: Sequence[Node], machine: Cpu) -> dict[Buffer, Stream
     loops: dict[Buffer, dict[Path, None]] = defaultdict(dict)
     for block, path in placed:
         for target in block.targets if path and path[-1].kind is Kind.VECTOR else ():
-            if target.slot is not None and target not in read and target.dtype is not BOOL:
+            if target.slot is not None and target not in read and target.dtype is not BOOL and not target.strides:
                 loops[target][path] = None
     found = {}
     for buffer, paths in loops.items():

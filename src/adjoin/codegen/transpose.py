@@ -18,7 +18,7 @@ def columns(exprs: Expressions, blocks: Iterable[Block], var: Var, run: Lanes) -
     """For each such read, its vector in each iteration of `var`, which is now 0. `run` has the iterations as lanes."""
     found: dict[Expr, list[Value]] = {}
     for read in loads(root for block in blocks for root in block.exprs):
-        offset = index.flatten(read.indices, read.source.shape)
+        offset = index.offset(read)
         if exprs.lane in offset.free and index.stride(offset, var) is index.ONE and var not in read.guard.free:
             found[read] = _transposed(exprs.ops.builder, _rows(exprs, read, run))
     return found

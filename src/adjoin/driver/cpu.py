@@ -75,7 +75,7 @@ class CpuTarget(Target[Cpu]):
     def load(self, executable: Executable, sizes: Sizes, no_room: Callable[[], Exception]) -> Run:
         threads.adopt_pytorch()
         values, constants = [sizes[var] for var in executable.signature.sizes], executable.constants
-        run = launch.bind(executable.code.library, values)
+        run = launch.bind(executable.code.library, values, executable.takes_views)
         scratch_bytes = executable.code.scratch_bytes(values, no_room)
         if not constants and not scratch_bytes and not values:
             return run

@@ -73,6 +73,7 @@ class Executable:
     messages: tuple[str, ...]  # for the codes of the checks that are made as it runs, counting from 1
     # The outputs that must start with the values of the input at this position, and may be that very array.
     overwritten: Mapping[int, int]
+    takes_views: bool = False  # whether it is for arrays of which some are not contiguous
 
     def error(self, code: int) -> BoundsError:
         assert code > 0

@@ -9,10 +9,11 @@ from typing import Any
 
 from adjoin import modes
 from adjoin.bounds.check import check
-from adjoin.driver import nans, shapes, variants
+from adjoin.driver import layouts, nans, shapes, variants
 from adjoin.driver.cpu import CPU, CpuTarget
 from adjoin.driver.cuda import CUDA
 from adjoin.driver.executable import Executable, Loaded, Signature, SizeChecks
+from adjoin.driver.layouts import Layouts, Lie
 from adjoin.driver.shapes import Parameter, Sizes
 from adjoin.driver.target import REFERENCE, Target
 from adjoin.driver.variants import GENERAL, Variant
@@ -26,6 +27,8 @@ from adjoin.runtime import host
 from adjoin.schedule.directives import Directives
 from adjoin.schedule.request import Request
 
+Views = Mapping[int, Lie]  # the arrays of a call that are not contiguous, by their slots
+_NO_VIEWS: Views = {}
 _BY_ARRAYS = CpuTarget("by arrays", takes_gpu_arrays=True)
 _NAMED: dict[str, Target[Any]] = {target.name: target for target in (CPU, CpuTarget("llvm"), CUDA, REFERENCE)}
 
@@ -80,60 +83,81 @@ class Program:
         ).redirected(checked.copies)
         self.nan_check = nans.Check(self.request, self._host, residuals, target, reported) if reported else None
         self._choose = variants.Chooser(stages, self.signature.sizes, self._host)
-        self._executables: dict[tuple[Machine, Variant], Executable] = {}
+        self._executables: dict[tuple[Machine, Variant, Layouts], Executable] = {}
 
-    def executable(self, gpu: Gpu | None = None, sizes: Sizes | None = None) -> Executable:
+    def executable(self, gpu: Gpu | None = None, sizes: Sizes | None = None, views: Views = _NO_VIEWS) -> Executable:
         """For the program's own target; or, given its model, for the GPU that a call's arrays are on.
 
-        Given the `sizes` of a call, it may be right only for sizes near those.
+        Given the `sizes` of a call, it may be right only for sizes near those. It is only for the layouts of `views`.
         """
         target, machine = (CUDA, gpu) if gpu else self._place(None)
-        key = machine, self._variant(target, sizes)
-        if key not in self._executables:
-            code = target.compile(variants.narrowed(self.request, key[1]), machine)
-            checks = replace(self.checks, hazards=(*self.checks.hazards, *(one.hazard for one in key[1])))
-            made = Executable(code, self.signature, checks, self.constants, self.messages, target.overwritten(code))
-            self._executables.setdefault(key, made)
-        return self._executables[key]
+        key = machine, self._variant(target, sizes), _layouts(views)
+        return self._executables.get(key) or self._executables.setdefault(key, self._compiled(target, *key))
 
-    def load(self, sizes: Sizes, fills: bool = False) -> Loaded:
+    def _compiled(self, target: Target[Any], machine: Machine, variant: Variant, laid: Layouts) -> Executable:
+        narrowed = variants.narrowed(self.request, variant)
+        while True:
+            request = layouts.laid_out(narrowed, laid)
+            code = target.compile(request, machine)
+            direct = target.overwritten(code)
+            # An output that cannot take the memory of a view goes to a new array, so it must not lie as the view does.
+            kept = {out: at for out, at in request.overwritten.items() if out in direct or at not in request.views}
+            if kept == request.overwritten:
+                break
+            narrowed = replace(narrowed, overwritten=kept)
+        checks = replace(self.checks, hazards=(*self.checks.hazards, *(one.hazard for one in variant)))
+        signature = replace(self.signature, sizes=(*self.signature.sizes, *request.sizes[len(narrowed.sizes) :]))
+        return Executable(code, signature, checks, self.constants, self.messages, direct, bool(laid))
+
+    def lie(self, shape: Sequence[int], strides: Sequence[int]) -> Lie | None:
+        """For an array that is not contiguous, with these strides in elements. None if it must be copied."""
+        if not self.target.has_variants or self.nan_check or not layouts.is_worth_a_variant(shape):
+            return None
+        found = layouts.lie(shape, strides)
+        # A hand schedule has chosen its loops for rows that are contiguous.
+        return None if self.request.directives and not layouts.keeps_rows(found.layout, shape) else found
+
+    def load(self, sizes: Sizes, fills: bool = False, views: Views = _NO_VIEWS) -> Loaded:
         """With the two aids that need the graph: the search for a NaN, and the name of what takes too much memory.
 
         A call that `fills` is given the arrays for its results.
         """
         self.checks.run(sizes)
-        executable = self.executable(sizes=sizes)
-        self.check_room(sizes, range(len(self.signature.outputs)) if fills else executable.overwritten)
-        run = self.target.load(executable, sizes, functools.partial(self.no_room, sizes))
+        executable = self.executable(sizes=sizes, views=views)
+        self.check_room(sizes, range(len(self.signature.outputs)) if fills else executable.overwritten, views)
+        run = self.target.load(
+            executable, _with_strides(executable, sizes, views), functools.partial(self.no_room, sizes, views)
+        )
         run = self.nan_check.after(run, executable, sizes) if self.nan_check else run
         takes_addresses = isinstance(self.target, CpuTarget) and not self.nan_check
         return Loaded(executable, sizes, run, self.may_fail_midway, takes_addresses)
 
-    def check_room(self, sizes: Sizes, given: Container[int] = ()) -> None:
+    def check_room(self, sizes: Sizes, given: Container[int] = (), views: Views = _NO_VIEWS) -> None:
         """Refuse a call whose new results and temporaries could not all be in the host's memory at once."""
-        scratch = self.target.scratch_bytes(self.executable(sizes=sizes), sizes, functools.partial(self.no_room, sizes))
+        executable, no_room = self.executable(sizes=sizes, views=views), functools.partial(self.no_room, sizes, views)
+        scratch = self.target.scratch_bytes(executable, _with_strides(executable, sizes, views), no_room)
         outputs = [output for at, output in enumerate(self.signature.outputs) if at not in given]
         results = sum(shapes.byte_count(output, sizes) for output in outputs)
         if results + scratch > host.memory_bytes():
-            raise shapes.no_room_for_results(outputs, sizes) if results > scratch else self.no_room(sizes)
+            raise shapes.no_room_for_results(outputs, sizes) if results > scratch else no_room()
 
     @property
     def may_fail_midway(self) -> bool:
         return bool(self.messages or self.nan_check)
 
-    def no_room(self, sizes: Sizes) -> OutOfMemoryError:
-        request, own = self._narrowed(CPU, sizes)
+    def no_room(self, sizes: Sizes, views: Views = _NO_VIEWS) -> OutOfMemoryError:
+        request, own = self._narrowed(CPU, sizes, views)
         return CPU.no_room(request, self._host, own)
 
-    def explain(self, sizes: Sizes | None = None, gpu: int | None = None) -> str:
+    def explain(self, sizes: Sizes | None = None, gpu: int | None = None, views: Views = _NO_VIEWS) -> str:
         target, machine = self._place(gpu)
-        request, own = self._narrowed(target, sizes or {})
-        ranges = ", ".join(map(str, self._variant(target, sizes)))
+        request, own = self._narrowed(target, sizes or {}, views)
+        ranges = ", ".join([*map(str, self._variant(target, sizes)), *layouts.describe(request)])
         return target.explain(request, machine, own) + (ranges and f"\nplanned for: {ranges}")
 
-    def source(self, sizes: Sizes | None = None, gpu: int | None = None) -> str:
+    def source(self, sizes: Sizes | None = None, gpu: int | None = None, views: Views = _NO_VIEWS) -> str:
         target, machine = self._place(gpu)
-        return target.emit(self._narrowed(target, sizes or {})[0], machine)
+        return target.emit(self._narrowed(target, sizes or {}, views)[0], machine)
 
     @memo.forgetting()
     def loops(self, gpu: int | None = None) -> str:
@@ -146,16 +170,25 @@ class Program:
             return GENERAL
         return self._choose(sizes)
 
-    def _narrowed(self, target: Target[Any], sizes: Sizes) -> tuple[Request, Sizes]:
+    def _narrowed(self, target: Target[Any], sizes: Sizes, views: Views) -> tuple[Request, Sizes]:
         """The request for a call, and the call's sizes by that request's variables."""
         request = variants.narrowed(self.request, self._variant(target, sizes))
         pairs = zip(self.signature.sizes, request.sizes, strict=True)
-        return request, {new: sizes[old] for old, new in pairs if old in sizes}
+        return layouts.laid_out(request, _layouts(views)), {new: sizes[old] for old, new in pairs if old in sizes}
 
     def _place(self, gpu: int | None) -> tuple[Target[Any], Any]:
         """The target and the machine for arrays on that GPU, or with None in the host's memory."""
         target = self.target if gpu is None else CUDA
         return target, target.model(self._host, gpu or 0)
+
+
+def _layouts(views: Views) -> Layouts:
+    return tuple((slot, view.layout) for slot, view in views.items())
+
+
+def _with_strides(executable: Executable, sizes: Sizes, views: Views) -> Sizes:
+    strides = [stride for view in views.values() for stride in view.strides]
+    return {**sizes, **dict(zip(reversed(executable.signature.sizes), reversed(strides), strict=False))}
 
 
 def _captured(stages: Sequence[Stage], inputs: Sequence[Tensor]) -> list[Input]:

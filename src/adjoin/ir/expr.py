@@ -167,6 +167,11 @@ class Source:
     def interval(self) -> Interval:
         return self.dtype.lowest, self.dtype.highest
 
+    @property
+    def strides(self) -> tuple[Expr, ...] | None:
+        """In elements. None if it is row-major with no gaps."""
+        return None
+
 
 TRUE, FALSE = Const(True, BOOL), Const(False, BOOL)
 

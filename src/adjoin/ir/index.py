@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from adjoin.ir import poly, prover
 from adjoin.ir.dtypes import BOOL, INT64
-from adjoin.ir.expr import FALSE, TRUE, Const, Expr, Load, Op, Var
+from adjoin.ir.expr import FALSE, TRUE, Const, Expr, Load, Op, Source, Var
 from adjoin.ir.memo import remembered
 from adjoin.ir.poly import Terms
 
@@ -150,7 +150,13 @@ def flatten(indices: Iterable[Index], shape: Iterable[Index]) -> Expr:
 
 
 def offset(read: Load) -> Expr:
-    return flatten(read.indices, read.source.shape)
+    return offset_in(read.source, read.indices)
+
+
+def offset_in(source: Source, indices: Sequence[Expr]) -> Expr:
+    if source.strides is None:
+        return flatten(indices, source.shape)
+    return add(*(mul(*pair) for pair in zip(indices, source.strides, strict=True)))
 
 
 @remembered

@@ -23,7 +23,7 @@ _EXACT_COUNT = 2**24  # past this, float32 cannot hold a count of ones
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Buffer(Source):
-    """A row-major array: the call's array in `slot`, or a temporary."""
+    """The call's array in `slot`, or a temporary. Only the first may have `strides`, and is otherwise row-major."""
 
     slot: int | None = None
     is_register: bool = False  # scalars or whole vectors at constant indices, of which every lane may be touched
@@ -35,6 +35,7 @@ class Buffer(Source):
     role: Role | None = None
     is_twin: bool = False  # whether it is computed again, for readers that come late
     scope: str = "global"  # the memory that the user asked for
+    strides: tuple[Expr, ...] | None = None
 
     def __call__(self, *indices: Expr) -> Load:
         return Load(self, indices)
@@ -49,7 +50,7 @@ class Access:
 
     @cached_property
     def offset(self) -> Expr:
-        return index.flatten(self.indices, self.buffer.shape)
+        return index.offset_in(self.buffer, self.indices)
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,8 +3,8 @@
 ; NumPy's ABI fixes this much of an array: data, nd, dimensions, strides, base, descr, flags.
 %PyArrayObject = type { %PyObject, ptr, i32, ptr, ptr, ptr, ptr, i32 }
 
-; What launch.bind packs: the kernel, parallel_for, the sizes.
-%Binding = type { ptr, ptr, [0 x i64] }
+; What launch.bind packs: the kernel, parallel_for, the flags that each array must have, the sizes.
+%Binding = type { ptr, ptr, i64, [0 x i64] }
 
 declare ptr @PyTuple_GetItem(ptr, i64)
 declare ptr @PyBytes_AsString(ptr)
@@ -25,6 +25,11 @@ declare void @PyEval_RestoreThread(ptr)
 
 define internal ptr @launch(ptr %self, ptr %arrays, i64 %count) nounwind {
 entry:
+  %packed = call ptr @PyTuple_GetItem(ptr %self, i64 0)
+  %binding = call ptr @PyBytes_AsString(ptr %packed)
+  %wanted_at = getelementptr %Binding, ptr %binding, i64 0, i32 2
+  %wide_wanted = load i64, ptr %wanted_at
+  %wanted = trunc i64 %wide_wanted to i32
   ; On the heap, since the count has no limit and the caller's stack has.
   %bytes = mul i64 %count, 8
   %buffers = call ptr @PyMem_Malloc(i64 %bytes)
@@ -64,17 +69,15 @@ take_array:
   store ptr %data, ptr %buffer_at
   %flags_at = getelementptr %PyArrayObject, ptr %array, i64 0, i32 7
   %flags = load i32, ptr %flags_at
-  %layout = and i32 %flags, 257  ; NPY_ARRAY_C_CONTIGUOUS | NPY_ARRAY_ALIGNED
-  %plain = icmp eq i32 %layout, 257
+  %layout = and i32 %flags, %wanted
+  %plain = icmp eq i32 %layout, %wanted
   br i1 %plain, label %next_array, label %finish
 
 run:
-  %packed = call ptr @PyTuple_GetItem(ptr %self, i64 0)
-  %binding = call ptr @PyBytes_AsString(ptr %packed)
   %kernel = load ptr, ptr %binding
   %parallel_for_at = getelementptr %Binding, ptr %binding, i64 0, i32 1
   %parallel_for = load ptr, ptr %parallel_for_at
-  %sizes = getelementptr %Binding, ptr %binding, i64 0, i32 2
+  %sizes = getelementptr %Binding, ptr %binding, i64 0, i32 3
   %python_thread = call ptr @PyEval_SaveThread()
   ; Another library may have set this thread to flush subnormals. A result must not depend on that,
   ; nor on whether the caller or a worker ran a task.

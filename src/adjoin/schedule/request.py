@@ -6,11 +6,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from adjoin.ir import graph
-from adjoin.ir.expr import Source, Var
+from adjoin.ir.expr import Expr, Source, Var
 from adjoin.ir.fingerprint import Fingerprint
 from adjoin.ir.graph import Stage, Tensor
 from adjoin.machine import Machine
 from adjoin.schedule.directives import Directives, redirected
+
+
+@dataclass(frozen=True)
+class View:
+    """How an array of the call lies, if it is not row-major."""
+
+    axes: tuple[int, ...]  # those along which the address moves, outermost first
+    strides: tuple[Expr, ...]  # of those, in elements
 
 
 @dataclass(frozen=True)
@@ -22,6 +30,7 @@ class Request:
     machine: Machine
     has_status: bool = False  # whether the last output is the code of a failed check, which the call returns
     overwritten: Mapping[int, int] = field(default_factory=dict)  # the input that each of some outputs replaces
+    views: Mapping[int, View] = field(default_factory=dict)  # by their positions among the inputs and then the outputs
 
     def redirected(self, copies: Mapping[Source, Tensor]) -> Request:
         """The request for a copy of the graph whose stages kept their axes."""
@@ -37,4 +46,6 @@ class Request:
             if made := self.directives.get(stage):
                 made.add_to(digest)
         digest.add([digest.of(tensor) for tensor in self.outputs], *self.overwritten.items())
+        for slot, view in self.views.items():
+            digest.add(slot, view.axes, digest.exprs(view.strides))
         return digest.hexdigest()

@@ -11,7 +11,6 @@ import torch
 
 from adjoin.calling import arrays
 from adjoin.calling.operators import Flags, Operator
-from adjoin.driver.executable import Loaded
 from adjoin.driver.shapes import Sizes
 from adjoin.interop.torch import cuda, tensors
 from adjoin.interop.torch.repeats import Repeat, can_repeat, repeat
@@ -41,16 +40,16 @@ class Bound:
         """An eager call has run on these."""
         known = self.repeats[torch.is_grad_enabled()]
         if len(known) < _MOST_REPEATS and not self.operator.overwritten and can_repeat(inputs):
-            found = repeat((passes.forward if passes else self)._loaded, inputs)
+            found = repeat((passes.forward if passes else self)._loader, inputs)
             known += [(found, passes)] if found else []
 
     @cached_property
-    def _loaded(self) -> Loaded:
-        return self.operator.program.load(self.sizes)
+    def _loader(self) -> arrays.Loader:
+        return arrays.Loader(self.operator.program, self.sizes)
 
     @cached_property
     def _on_host(self) -> tensors.Kernel:
-        return tensors.kernel(self._loaded)
+        return tensors.kernel(self._loader)
 
     @cached_property
     def _on_gpu(self) -> tensors.Kernel:

@@ -14,8 +14,7 @@ from typing import Any
 import torch
 
 from adjoin.calling import arrays
-from adjoin.driver import shapes
-from adjoin.driver.executable import Loaded
+from adjoin.driver import layouts, shapes
 from adjoin.interop.torch import tensors
 from adjoin.runtime import launch
 
@@ -28,30 +27,33 @@ _address = torch.Tensor.data_ptr
 def can_repeat(examples: Sequence[torch.Tensor]) -> bool:
     """Whether code can read them where they are. The guard refuses a tensor that is passed twice."""
     try:
-        is_direct = all(t.is_cpu and t.is_contiguous() and not t.is_neg() and t.data_ptr() for t in examples)
+        is_direct = all(t.is_cpu and not t.is_neg() and t.data_ptr() for t in examples)
     except RuntimeError:  # one has no storage
         return False
+    is_direct = is_direct and all(t.is_contiguous() or layouts.is_worth_a_variant(t.shape) for t in examples)
     return is_direct and len(set(map(id, examples))) == len(examples) > 0
 
 
-def repeat(loaded: Loaded, examples: Sequence[torch.Tensor]) -> Repeat | None:
+def repeat(loader: arrays.Loader, examples: Sequence[torch.Tensor]) -> Repeat | None:
     """The code has just run on `examples`. The function gives None for other kinds of tensor, or in other modes."""
+    loaded, copied = loader.find([*map(call, tensors.input_readers(loader), examples)])
     outputs = loaded.executable.signature.outputs
     is_empty = any(0 in shapes.evaluate(output.shape, loaded.sizes) for output in outputs)
-    if not loaded.takes_addresses or is_empty:
+    if not loaded.takes_addresses or is_empty or copied:
         return None
     sizes, strides = [list(t.shape) for t in examples], [list(t.stride()) for t in examples]
     are_alike = _TensorGuards(*examples, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check
-    run, allocators = loaded.run, arrays.result_allocators(loaded)
+    run, allocators = loaded.run, loader.allocators
     wrappers = [tensors.wrapper(output.dtype) for output in outputs]
+    views = [at for at, tensor in enumerate(examples) if tensor.storage_offset() or not tensor.is_contiguous()]
 
     def again(inputs: Sequence[torch.Tensor]) -> list[torch.Tensor] | None:
-        if not are_alike(*inputs):
+        if not are_alike(*inputs) or (views and not all([tensors.has_memory(inputs[at]) for at in views])):
             return None
         try:
             results = [*map(call, allocators)]
         except MemoryError:
-            raise shapes.no_room_for_results(outputs, loaded.sizes) from None
+            raise loader.no_room() from None
         if code := run(*map(_address, inputs), *results):
             if code == launch.NOT_PLAIN:  # an address is not aligned, or its storage has been freed
                 return None

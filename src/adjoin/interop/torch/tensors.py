@@ -14,7 +14,6 @@ from adjoin.calling import arrays
 from adjoin.calling.arrays import Array
 from adjoin.calling.regions import Region
 from adjoin.driver import shapes
-from adjoin.driver.executable import Loaded
 from adjoin.errors import ArgumentError, DTypeError, ShapeError
 from adjoin.ir import dtypes
 from adjoin.runtime import memory
@@ -22,6 +21,9 @@ from adjoin.runtime import memory
 DTYPES: dict[str, torch.dtype] = {name: getattr(torch, name) for name in (*dtypes.BY_NAME, "complex64", "complex128")}
 DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 PLAIN_TYPES = frozenset({torch.Tensor, torch.nn.Parameter})
+
+# One type for every view, since ctypes would make and keep another for each length.
+_any_memory_at = (ctypes.c_char * (1 << 62)).from_address
 
 Kernel = Callable[[Sequence[torch.Tensor]], list[torch.Tensor]]
 
@@ -61,11 +63,11 @@ def from_scalar(value: Any, others: Sequence[Any]) -> torch.Tensor:
     return torch.from_numpy(value) if value.dtype.kind == "f" else _from_bfloat16(value)
 
 
-def kernel(loaded: Loaded) -> Kernel:
-    """The executable as a function from tensors to new tensors, unseen by autograd."""
-    call, signature = arrays.returning(loaded, []), loaded.executable.signature
-    readers = [reader(t.name, shapes.evaluate(t.shape, loaded.sizes), t.dtype) for t in signature.inputs]
-    wrappers = [_empty if 0 in shapes.evaluate(t.shape, loaded.sizes) else wrapper(t.dtype) for t in signature.outputs]
+def kernel(loader: arrays.Loader) -> Kernel:
+    """The program as a function from tensors to new tensors, unseen by autograd."""
+    call, signature, readers = arrays.returning(loader, []), loader.program.signature, input_readers(loader)
+    wrappers = [_empty if 0 in shapes.evaluate(t.shape, loader.sizes) else wrapper(t.dtype) for t in signature.outputs]
+    overwritten = loader.program.request.overwritten
 
     def run(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         results = call(*[read(tensor) for read, tensor in zip(readers, tensors, strict=True)])
@@ -74,11 +76,15 @@ def kernel(loaded: Loaded) -> Kernel:
     def overwriting(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         # A result in an input's memory must be that tensor, since nothing else keeps the memory alive.
         results = run(tensors)
-        for output, at in loaded.executable.overwritten.items():
+        for output, at in overwritten.items():
             results[output] = tensors[at] if results[output].data_ptr() == tensors[at].data_ptr() else results[output]
         return results
 
-    return overwriting if loaded.executable.overwritten else run
+    return overwriting if overwritten else run
+
+
+def input_readers(loader: arrays.Loader) -> list[Callable[[torch.Tensor], Array]]:
+    return [reader(t.name, shapes.evaluate(t.shape, loader.sizes), t.dtype) for t in loader.program.signature.inputs]
 
 
 def wrapper(dtype: dtypes.DType) -> Callable[[Array], torch.Tensor]:
@@ -104,11 +110,14 @@ def reader(name: str, shape: tuple[int, ...], dtype: dtypes.DType) -> Callable[[
         try:
             # The shape is checked here too, since assigning to `.data` can change a saved tensor unseen.
             fits = tensor.is_cpu and tensor.dtype is wanted and tensor.shape == shape
-            address = tensor.data_ptr() if fits and tensor.is_contiguous() and not tensor.is_neg() else 0
+            address = tensor.data_ptr() if fits and not tensor.is_neg() else 0
         except RuntimeError:  # it has no storage
             address = 0
-        if address:
+        if address and tensor.is_contiguous() and (not tensor.storage_offset() or has_memory(tensor)):
             return np.ndarray(shape, element, memory_at(address))  # type: ignore[arg-type, unused-ignore]
+        if address and has_memory(tensor):
+            strides = [stride * dtype.bytes for stride in tensor.stride()]
+            return np.ndarray(shape, element, _any_memory_at(address), 0, strides)  # type: ignore[arg-type, unused-ignore]
         source = checked(tensor, name, shape, dtype)
         try:
             array = allocate()
@@ -118,6 +127,11 @@ def reader(name: str, shape: tuple[int, ...], dtype: dtypes.DType) -> Callable[[
         return array
 
     return read
+
+
+def has_memory(tensor: torch.Tensor) -> bool:
+    """The address of a view whose storage was freed is its offset, and so is not null."""
+    return tensor.untyped_storage().nbytes() > 0
 
 
 def checked(tensor: torch.Tensor, name: str, shape: tuple[int, ...], dtype: dtypes.DType) -> torch.Tensor:
@@ -135,6 +149,6 @@ def checked(tensor: torch.Tensor, name: str, shape: tuple[int, ...], dtype: dtyp
             "Use torch.func.jacrev or torch.func.vmap."
         )
     source = torch._C._functorch.unwrap_if_dead(tensor).detach()
-    if source.numel() and not source._is_zerotensor() and not source.untyped_storage().nbytes():
+    if source.numel() and not source._is_zerotensor() and not has_memory(source):
         raise ArgumentError(f"the storage of the tensor {name!r} was freed. Pass a tensor that holds its data.")
     return source

@@ -22,7 +22,7 @@ from adjoin.loops.tree import STATUS, Block, Buffer
 from adjoin.schedule.directives import Directives
 from adjoin.schedule.graph import gates, inline, overwrites, placement
 from adjoin.schedule.nests.nest import Nest
-from adjoin.schedule.request import Request
+from adjoin.schedule.request import Request, View
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Translation:
 
 
 def translate_stages(request: Request) -> Translation:
-    results = _distinct(request.outputs)
+    results = _distinct(request)
     slots: dict[Source, int] = {tensor: slot for slot, tensor in enumerate([*request.inputs, *results])}
     slots |= {results[-1]: STATUS} if request.has_status else {}
     stages = graph.stages(results)
@@ -44,18 +44,18 @@ def translate_stages(request: Request) -> Translation:
     forced = placement.must_inline(stages, set(results), directives, scans)
     needed = gates.where_needed(stages, stored)
     inlined = inline.choose_inlined(stages, stored, forced, scans, needed)
-    translator = _Translator(inlined, slots, scans, directives, needed)
+    translator = _Translator(inlined, slots, request.views, scans, directives, needed)
     nests = {stage: translator.nests(stage) for stage in stages}
     if request.has_status:
         nests[results[-1].stage] = [Nest((), (nests[results[-1].stage][0].blocks[0].noting(Note.CHECK),))]
     return Translation(nests, translator.times, directives)
 
 
-def _distinct(outputs: Sequence[Tensor]) -> list[Tensor]:
-    """Each result needs a stage of its own to fill it."""
+def _distinct(request: Request) -> list[Tensor]:
+    """Each result needs a stage of its own to fill it. That of a view is a plain store, which nothing reads."""
     results: dict[Tensor, None] = {}
-    for tensor in outputs:
-        needs_copy = tensor in results or isinstance(tensor.stage, Input | State)
+    for slot, tensor in enumerate(request.outputs, len(request.inputs)):
+        needs_copy = tensor in results or isinstance(tensor.stage, Input | State) or slot in request.views
         results[graph.tabulate(tensor.name, tensor.shape, tensor) if needs_copy else tensor] = None
     return list(results)
 
@@ -65,6 +65,7 @@ class _Translator:
         self,
         inlined: Container[Source],
         slots: Mapping[Source, int],
+        views: Mapping[int, View],
         scans: Sequence[Cycle],
         directives: Mapping[Stage, Directives],
         needed: Mapping[Stage, Expr],
@@ -79,17 +80,32 @@ class _Translator:
                 self._rings[stage].add(sum(extent is not index.ONE for extent in stage.shape[: scan.time[stage]]))
         self.times = {scan: Var("t", scan.length) for scan in scans}
         self._inlined, self._slots, self._directives, self._needed = inlined, slots, directives, needed
+        self._views = {tensor: views[slot] for tensor, slot in slots.items() if slot in views}
         self._buffers: dict[Source, Buffer] = {}
+
+    def _as_stored(self, tensor: Tensor, items: Sequence[Node]) -> tuple[Node, ...]:
+        """Of one item for each axis of the tensor, those for the axes of its buffer."""
+        view = self._views.get(tensor)
+        return tuple(items[at] for at in view.axes) if view else _without_units(items, tensor.shape)
 
     def buffer(self, tensor: Tensor) -> Buffer:
         """Axes of size 1 are left out, so that they do not keep their neighbours from merging."""
         if tensor not in self._buffers:
-            shape = _without_units(tensor.shape, tensor.shape)
+            shape, view = self._as_stored(tensor, tensor.shape), self._views.get(tensor)
+            strides = view.strides if view and view.strides != _row_major(shape) else None
             slot, rings = self._slots.get(tensor), tuple(sorted(self._rings[tensor.stage]))
             scope = self._directives.get(tensor.stage, Directives()).scope
             role, is_twin = tensor.stage.role, tensor.stage.is_twin
             self._buffers[tensor] = Buffer(
-                tensor.name, shape, tensor.dtype, slot, rings=rings, role=role, is_twin=is_twin, scope=scope
+                tensor.name,
+                shape,
+                tensor.dtype,
+                slot,
+                rings=rings,
+                role=role,
+                is_twin=is_twin,
+                scope=scope,
+                strides=strides,
             )
         return self._buffers[tensor]
 
@@ -144,7 +160,7 @@ class _Translator:
         update = update.with_exprs(substitute_all(update.exprs, times), tuple(times.get(a, a) for a in update.axes))
         units = {axis: index.ZERO for axis in update.axes if axis.size is index.ONE and not keeps_axes}
         axes = tuple(axis for axis in update.axes if axis not in units)
-        indices = _without_units(update.indices, stage.shape)
+        indices = self._as_stored(stored[0], update.indices)
         roots = [*indices, *(update.values[tensor.position] for tensor in stored), update.guard, needed]
         (*exprs, guard, needed), names = self._expanded(substitute_all(roots, units))
         if needed is not TRUE:
@@ -190,7 +206,11 @@ class _Translator:
         guard = logic.both(guard, *map(logic.within, indices, tensor.shape))
         if guard is FALSE or index.ZERO in tensor.shape:
             return build.const(0, tensor.dtype)
-        return Load(self.buffer(tensor), _without_units(indices, tensor.shape), guard)
+        return Load(self.buffer(tensor), self._as_stored(tensor, indices), guard)
+
+
+def _row_major(shape: Sequence[Expr]) -> tuple[Expr, ...]:
+    return tuple(index.mul(*shape[at + 1 :]) for at in range(len(shape)))
 
 
 def _without_units(items: Sequence[Node], shape: Sequence[Expr]) -> tuple[Node, ...]:

@@ -89,7 +89,7 @@ def merge_axes(nests: Sequence[Nest], segment: Segment) -> list[Nest]:
     for access in (access for nest in nests for access in nest.accesses):
         joins.setdefault(access.buffer, set()).update(at for at, a in enumerate(access.indices) if a in following)
     groups = {buffer: _groups(len(buffer.shape), joined) for buffer, joined in joins.items() if joined}
-    reshaped = {b: replace(b, shape=tuple(index.mul(*b.shape[part]) for part in parts)) for b, parts in groups.items()}
+    reshaped = {buffer: _merged(buffer, parts) for buffer, parts in groups.items()}
 
     def move(buffer: Buffer, indices: tuple[Expr, ...]) -> tuple[Buffer, tuple[Expr, ...]]:
         if buffer not in groups:
@@ -103,6 +103,16 @@ def merge_axes(nests: Sequence[Nest], segment: Segment) -> list[Nest]:
         blocks = tuple(block.substituted(values).relocated(move).noting(*notes) for block in nest.blocks)
         result.append(Nest(axes, blocks, nest.times))
     return result
+
+
+def _merged(buffer: Buffer, parts: Sequence[slice]) -> Buffer:
+    strides = buffer.strides and tuple(buffer.strides[part][-1] for part in parts)
+    return replace(buffer, shape=tuple(index.mul(*buffer.shape[part]) for part in parts), strides=strides)
+
+
+def _has_gap(buffer: Buffer, at: int) -> bool:
+    """Whether the rows along the axis after `at` do not follow one another."""
+    return bool(buffer.strides and buffer.strides[at] is not index.mul(buffer.strides[at + 1], buffer.shape[at + 1]))
 
 
 def _groups(rank: int, joined: set[int]) -> list[slice]:
@@ -128,7 +138,8 @@ def _neighbours(nests: Sequence[Nest], live_out: Container[Buffer]) -> dict[Var,
                 a if isinstance(a, Var) and a.extent is n and access.buffer not in live_out else None for a, n in pairs
             ]
             for at, position in enumerate(access.indices):
-                after[position].add(whole[at + 1] if whole[at] and at + 1 < len(whole) else None)
+                is_joined = whole[at] and at + 1 < len(whole) and not _has_gap(access.buffer, at)
+                after[position].add(whole[at + 1] if is_joined else None)
                 before[position].add(whole[at - 1] if whole[at] and at else None)
     return {
         axis: other

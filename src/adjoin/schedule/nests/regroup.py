@@ -51,7 +51,7 @@ def _unflattened(nests: Sequence[Nest], split: Sequence[Nest], live_out: Contain
     shapes: dict[Buffer, tuple[int, Expr, Buffer]] = {}
     for nest in split:
         target, indices = nest.blocks[0].targets[0], nest.blocks[0].indices
-        if len(nest.blocks[0].targets) == 1 and target not in live_out:
+        if len(nest.blocks[0].targets) == 1 and target not in live_out and not target.strides:
             for (high, low), (at, position) in itertools.product(itertools.pairwise(nest.axes), enumerate(indices)):
                 # A piece of a concatenation covers only a part of its axis.
                 is_whole = index.mul(high.size, low.size) is target.shape[at]

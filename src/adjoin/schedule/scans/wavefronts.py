@@ -182,7 +182,7 @@ class _Skewer:
     def _store_by_waves(self, buffer: Buffer, place: Place, skew: Skew) -> None:
         shape = _arranged(buffer.shape, place, skew.wave.size, skew.lane.size)
         # A row is in only as many waves as it has columns, so their history can wrap around.
-        twin = replace(buffer, shape=shape, slot=None, rings=(), period=buffer.shape[place.column])
+        twin = replace(buffer, shape=shape, slot=None, strides=None, rings=(), period=buffer.shape[place.column])
         self.tables[buffer] = _Table(place, skew, twin)
 
     def _copy(self, buffer: Buffer) -> Nest:
