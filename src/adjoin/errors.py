@@ -6,7 +6,9 @@ import sys
 from typing import NamedTuple
 
 # By module, not by file: the methods that dataclasses generate have no file. The others call back into us.
-_NOT_THE_USER = frozenset({"adjoin", "numpy", "contextlib", "dataclasses", "functools", "importlib", "jax", "torch"})
+_NOT_THE_USER = frozenset(
+    {"adjoin", "numpy", "contextlib", "dataclasses", "functools", "importlib", "jax", "torch", "pandas"}
+)
 
 
 class Origin(NamedTuple):

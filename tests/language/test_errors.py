@@ -3,7 +3,7 @@
 import math
 import pickle
 import re
-from collections import defaultdict
+from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,7 +65,7 @@ class Module:
 
 class ForeignArray:
     def __array__(self, dtype=None, copy=None):
-        return five
+        raise TypeError("it is on a GPU")
 
 
 @dataclass(frozen=True)
@@ -178,7 +178,7 @@ MISTAKES = [
     (TypeError, "got a NoneType", lambda: w + None),
     (TypeError, "'lt' is not defined on complex", lambda: w * 1j < 0),
     (TypeError, "MaskedArray", lambda: w * np.ma.array(five)),
-    (TypeError, "ForeignArray.*as arguments", lambda: w * ForeignArray()),
+    (TypeError, "captured ForeignArray.*on a GPU", lambda: w * ForeignArray()),
     (TypeError, "got None", lambda: each(lambda i: w[i] + None)),
     (TypeError, "got 'first'", lambda: w["first"]),
     (TypeError, "NumPy array .*te.const", lambda: each(lambda i: five)),
@@ -288,8 +288,8 @@ MISTAKES = [
     (TypeError, "missing .* 'rate'", lambda: jit(lambda v, rate: v)(five)),
     (TypeError, "unexpected .* 'rate'", lambda: jit(lambda v: v)(five, rate=1.0)),
     (TypeError, "'net' .*pass its arrays as arguments", lambda: jit(lambda net: net.weights)(Module())),
-    (TypeError, "'v' .*ForeignArray", lambda: jit(lambda v: v)(ForeignArray())),
-    (TypeError, "'v' .*defaultdict", lambda: jit(lambda v: v)(defaultdict(list))),
+    (TypeError, "ForeignArray 'v' .*on a GPU", lambda: jit(lambda v: v)(ForeignArray())),
+    (TypeError, "'v' .*deque", lambda: jit(lambda v: v)(deque())),
     (TypeError, "weights.* static=", lambda: jit(lambda net: net.weights, static="net")(Frozen(five))),
     (TypeError, "'v' .* static=", lambda: jit(lambda v: v, static="v")(five)),
     (TypeError, "'v' is masked", lambda: jit(lambda v: v)(np.ma.array(five))),

@@ -13,8 +13,8 @@ import numpy as np
 from adjoin.calling import frameworks, scalars, statics
 from adjoin.calling.dynamic import Pattern
 from adjoin.captures.contents import are_same, items_of
-from adjoin.errors import TraceError
-from adjoin.language import nesting, overwrites
+from adjoin.errors import ArgumentError, TraceError
+from adjoin.language import foreign, modules, nesting, overwrites
 from adjoin.language.nesting import Path
 from adjoin.language.operators import Operators
 from adjoin.language.tensor import Tensor, as_tensor, is_array
@@ -45,6 +45,8 @@ class Arguments:
         self.named, self.positional, self.static = named, positional, static
         self.leaves: list[Leaf] = []
         self.kinds: dict[str, Path] = {}  # the first array of each framework
+        self.labels: list[tuple[str, Any]] = []
+        self._converted: list[Path] = []  # the arrays of other libraries
         self._settled: dict[Path, Any] = {}  # the value of each of a framework's symbols that must be static
         self.key = positional, *[(name, statics.describe(value, (name,), self._describe)) for name, value in named]
         if self._settled:
@@ -74,6 +76,12 @@ class Arguments:
                 self.leaves.append(Leaf(path, value, shape, dtype))
                 self.kinds.setdefault(framework, path)
                 return np.ndarray
+            if isinstance(value, foreign.Foreign):
+                what = f"the {type(value).__name__} {nesting.show(path)!r}"
+                foreign.check_aligned(labels := foreign.labels_of(value, what), self.labels)
+                self.labels += labels
+                self._converted.append(path)
+                return self._describe(foreign.as_array(value, what), path)
         if kind := frameworks.symbol_kind(value):
             if kind is float and path[0] not in self.static:
                 self.leaves.append(Leaf(path, value, (), "float64", is_weak=True, is_scalar=True))
@@ -85,6 +93,19 @@ class Arguments:
     def has_static_scalar(self) -> bool:
         """Whether `static` names one of NumPy's, whose quick key leaves out its value."""
         return any(name in self.static and type(value) in scalars.PASSED for name, value in self.named)
+
+    def check_writable(self, inplace: Container[str]) -> None:
+        """Refuse an argument of which a call might get only a copy."""
+        lost = [path for path in self._converted if path[0] in inplace]
+        for name, value in self.named:
+            boxes = nesting.containers(value, (name,)) if name in inplace else {}
+            others = {path: box for path, box in boxes.items() if type(box) is not dict and isinstance(box, Mapping)}
+            lost += [(*path, key) for path, box in others.items() for key in box if box[key] is not box[key]]
+        if lost:
+            raise ArgumentError(
+                f"inplace= names {nesting.show(lost[0])!r}, which may give only a copy of its data, so a change could "
+                "be lost. Pass NumPy arrays, alone or in a dict."
+            )
 
     def check(self, signature: inspect.Signature) -> None:
         try:
@@ -162,4 +183,4 @@ def _contents(box: Any) -> list[Any]:
     """Without the containers that a registered class makes anew each time that it is flattened."""
     if nesting.is_registered(box):
         return items_of(nesting.leaves(box, ""))
-    return items_of(nesting.flatten(box).items)
+    return items_of(nesting.flatten(box).items) + (items_of(vars(box)) if modules.is_module(box) else [])

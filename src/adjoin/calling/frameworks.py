@@ -130,6 +130,12 @@ def call_in_dynamo(
     return dynamo.call(function, args, kwargs, writes)
 
 
+def call_outside_graph(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    from adjoin.interop.torch import dynamo
+
+    return dynamo.outside_graph(function, args, kwargs)
+
+
 @functools.cache
 def gpu_arrays(framework: str) -> GpuArrays:
     return cast(GpuArrays, versions.load(framework, _GPU_MODULES[framework]))

@@ -15,6 +15,7 @@ from adjoin.driver.program import Program, target_named
 from adjoin.driver.shapes import Parameter
 from adjoin.errors import ArgumentError, DTypeError, TraceError
 from adjoin.ir import graph
+from adjoin.language import foreign
 from adjoin.language.scalar import Expr
 from adjoin.language.tensor import Tensor, as_node, is_array, listed
 from adjoin.once import cached_property
@@ -70,12 +71,18 @@ class Function:
     def _as_arrays(self, args: Sequence[Any]) -> list[Array]:
         if len(args) != len(self._parameters):
             raise TraceError(f"{self.name!r} got {len(args)} arguments. Pass {self._listing()}.")
+        labels: list[tuple[str, Any]] = []
+        for tensor, value in zip(self._parameters, args, strict=True):
+            foreign.check_aligned(own := foreign.labels_of(value, f"the array for {tensor.label}"), labels)
+            labels += own
         return [self._as_array(tensor, value) for tensor, value in zip(self._parameters, args, strict=True)]
 
     def _as_array(self, tensor: Parameter, value: Any) -> Array:
         if is_array(value):
             return np.asarray(value)
         if not self._is_output(tensor):
+            if isinstance(value, foreign.Foreign) and not frameworks.framework_of(value):
+                return foreign.as_array(value, f"the array for {tensor.label}")
             if type(value) is float and tensor.dtype.is_float:
                 return np.asarray(value, tensor.dtype.numpy)
             if isinstance(value, int) and not isinstance(value, bool):

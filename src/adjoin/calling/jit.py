@@ -23,7 +23,7 @@ from adjoin.calling.inplace import writing
 from adjoin.calling.traces import Trace, Traces
 from adjoin.driver.program import Views, target_named
 from adjoin.errors import ArgumentError
-from adjoin.language import callbacks, nesting
+from adjoin.language import callbacks, modules, nesting
 from adjoin.language.operators import Operators
 from adjoin.modes import PLAIN
 from adjoin.once import cached_property
@@ -124,6 +124,8 @@ class Jitted(statics.Traceable):
             return nested.call(self._fn, self._named(args, kwargs), len(args), self._static, self._inplace)
         arguments = self._arguments(args, kwargs)
         leaves = arguments.leaves
+        if self._inplace:
+            arguments.check_writable(self._inplace)
         # The array's own dtype has its byte order too.
         exact = mode, arguments.framework, arguments.key, *[(x.shape, getattr(x.array, "dtype", None)) for x in leaves]
         holds, call = self._bindings.get(exact, _UNBOUND)
@@ -131,6 +133,8 @@ class Jitted(statics.Traceable):
             holds, call = arrays.remember(self._bindings, exact, self._bind(arguments))
         if mode is PLAIN and None not in key and not arguments.has_static_scalar:
             arrays.remember(self._shortcuts, key, (holds, _taking_all(call, arguments)))
+        if arguments.labels:
+            self._traces.check_aligned(arguments)
         return call(*[leaf.array for leaf in leaves])
 
     def __repr__(self) -> str:
@@ -230,7 +234,44 @@ class JittedMethod(Jitted):
     """A class apart, since before PyTorch 2.12 torch.compile cannot read an object's attribute that has `__get__`."""
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
+        if instance is None:
+            return self
+        if frameworks.is_in_dynamo():
+            return types.MethodType(self, instance)
+        if statics.is_opaque(instance):
+            return self._of(instance)
+        is_forward = modules.is_module(instance) and type(instance).forward is self
+        return types.MethodType(self._function if is_forward else self, instance)
+
+    @cached_property
+    def _function(self) -> Callable[..., Any]:
+        """torch.compile takes a module only if its `forward` is a plain function."""
+        return functools.wraps(self, updated=())(lambda *args, **kwargs: self(*args, **kwargs))
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if args and statics.is_opaque(args[0]):
+            if frameworks.is_in_dynamo():
+                return frameworks.call_outside_graph(self, args, kwargs)
+            return self._of(args[0])(*args[1:], **kwargs)
+        return Jitted.__call__(self, *args, **kwargs)
+
+    def _of(self, instance: Any) -> Jitted:
+        """The method of an object that cannot be an argument, so is captured. Its code lives and dies with that."""
+        known = vars(instance).setdefault("__adjoin__", _Methods())
+        key = self, id(instance)  # a shallow copy shares `known`
+        if key not in known:
+            target, static, dynamic, inplace = self._options
+            known[key] = Jitted(
+                types.MethodType(self._fn, instance), target, static - {*self._names[:1]}, dynamic, inplace
+            )
+        return known[key]  # type: ignore[no-any-return]
+
+
+class _Methods(dict[Hashable, Jitted]):
+    """An object's jitted methods. Its pickle or deep copy starts with none."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Methods, ()
 
 
 def _look_up(module: str, name: str) -> Any:

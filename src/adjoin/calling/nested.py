@@ -15,7 +15,7 @@ from adjoin.errors import TraceError
 from adjoin.ir import build, dtypes, graph
 from adjoin.ir.dtypes import FLOAT64, DType
 from adjoin.ir.expr import loads
-from adjoin.language import nesting, tracing
+from adjoin.language import foreign, nesting, tracing
 from adjoin.language.complexes import Number
 from adjoin.language.nesting import Path
 from adjoin.language.operators import Operators
@@ -42,6 +42,8 @@ def call(fn: Callable[..., Any], named: Named, positional: int, static: set[str]
     Until then the graph is the one that the plain function makes, and a float is still a number.
     """
     outer = tracing.current()
+    if nesting.holds(tuple(value for _, value in named), foreign.Foreign):
+        named = [(n, nesting.map_leaves(lambda a, _: foreign.captured([a])[0], v, (), is_frozen)) for n, v in named]
     values = {path: leaf for name, value in named for path, leaf in nesting.leaves(value, name, is_frozen).items()}
     data = {path: leaf for path, leaf in values.items() if path[0] not in static}
     default = tracing.default_float_for(filter(None, map(_dtype, data.values())), outer.float_of_integers)

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.calling import frameworks, scalars
+from adjoin.calling import scalars
 from adjoin.errors import TraceError
-from adjoin.language import nesting
+from adjoin.language import foreign, modules, nesting
 from adjoin.language.nesting import Path
 from adjoin.language.operators import Operators
 
@@ -38,7 +38,13 @@ def is_frozen(value: Any) -> bool:
     if nesting.is_builtin(value) or nesting.is_registered(value) or not _is_frozen_dataclass(value):
         return False
     held = nesting.leaves([getattr(value, field.name, None) for field in dataclasses.fields(value)], "").values()
-    return not any(isinstance(leaf, np.ndarray | Operators) or frameworks.framework_of(leaf) for leaf in held)
+    return not any(isinstance(leaf, np.ndarray | Operators | foreign.Foreign) for leaf in held)
+
+
+def is_opaque(value: Any) -> bool:
+    """Whether it is an object with attributes, which is no container, array or fixed value."""
+    is_fixed = isinstance(value, (*_FROZEN, types.FunctionType, types.MethodType, functools.partial, Traceable))
+    return not (is_fixed or nesting.is_container(value) or hasattr(value, "__array__")) and hasattr(value, "__dict__")
 
 
 def _is_frozen_dataclass(value: Any) -> bool:
@@ -67,7 +73,7 @@ def key(value: Any, path: Path) -> object:
             return type(value), float(value).hex()
         case complex() | np.complexfloating():
             return type(value), float(value.real).hex(), float(value.imag).hex()
-        case types.FunctionType() | Traceable() | np.ufunc():
+        case types.FunctionType() | Traceable() | np.ufunc() | modules.Held():
             return value
         case types.BuiltinFunctionType() if isinstance(value.__self__, types.ModuleType):
             return value
@@ -83,10 +89,12 @@ def key(value: Any, path: Path) -> object:
             return frozenset(describe(item, path) for item in value)
         case _ if _is_frozen_dataclass(value):
             parts = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        case np.ndarray():
+        case np.ma.MaskedArray():
+            raise foreign.masked(f"the array {nesting.show(path)!r}")
+        case np.ndarray() | foreign.Foreign():
             raise TraceError(
-                f"the array {nesting.show(path)!r} is masked, is named in static=, or is inside a frozen value. "
-                "Pass a plain array, alone or in a tuple, list, dict or dataclass."
+                f"the array {nesting.show(path)!r} is named in static=, or is inside a frozen value. "
+                "Pass it at run time, alone or in a tuple, list, dict or dataclass."
             )
         case _:
             raise TraceError(

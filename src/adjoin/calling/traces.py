@@ -26,7 +26,7 @@ from adjoin.driver.target import Target
 from adjoin.errors import DTypeError, TraceError
 from adjoin.ir import dtypes, graph, index
 from adjoin.ir import expr as ir
-from adjoin.language import nesting, tracing
+from adjoin.language import foreign, nesting, tracing
 from adjoin.language.complexes import Number
 from adjoin.language.nesting import Path
 from adjoin.language.operators import Operators
@@ -68,8 +68,14 @@ class Trace:
         passed = list(zip(leaves, inputs, strict=True))
         of_integers = dtypes.parse(frameworks.default_float(arguments.framework))
         default = tracing.default_float_for((t.dtype for leaf, t in passed if not leaf.is_weak), of_integers)
+        self.captures: list[foreign.Capture] = []
         context = tracing.Context(
-            default, of_integers, assumptions=assumptions, is_jitted=True, first_serial=graph.next_serial()
+            default,
+            of_integers,
+            assumptions=assumptions,
+            is_jitted=True,
+            first_serial=graph.next_serial(),
+            captures=self.captures,
         )
         outputs: list[tuple[graph.Tensor, ...]] = []
         self.fixed: list[object] = []  # a key for each result that is not a tensor
@@ -193,10 +199,16 @@ class Traces:
         self._name, self._inplace = getattr(fn, "__name__", "a jitted function"), inplace
         self._title = statics.title(fn)
         self._known: dict[Hashable, list[tuple[Trace, Snapshot]]] = {}
+        self._captures_labels = False
         self._recompiles = Recompiles(self._name)
 
     def signatures(self) -> list[str]:
         return list({trace.signature: None for known in [*self._known.values()] for trace, _ in known})
+
+    def check_aligned(self, arguments: Arguments) -> None:
+        """Their labels, against those of the tables that the function captured."""
+        for capture in self.find(arguments)[0].captures if self._captures_labels else ():
+            foreign.check_aligned(arguments.labels, capture.labels)
 
     def find(self, arguments: Arguments) -> tuple[Trace, Snapshot, Sizes]:
         """The trace is right for calls of these shapes for as long as the snapshot holds."""
@@ -238,7 +250,12 @@ class Traces:
                 )
             return made
 
-        return repeats.without_draws(snapshot, trace, _are_alike), snapshot
+        made = repeats.without_draws(snapshot, trace, _are_alike)
+        for capture in made.captures:
+            if frameworks.framework_of(capture.source) != "jax":  # whose arrays cannot change
+                snapshot.watch(capture.what.removeprefix("the captured "), capture.holds)
+            self._captures_labels |= bool(capture.labels)
+        return made, snapshot
 
 
 def _holds_a_result(value: Any, since: int) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import pickle
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,7 @@ def same_answer(get: Callable[[], Any]) -> Test:
 
 
 def items_of(box: Any) -> list[Any]:
-    return [*box, *box.values()] if isinstance(box, dict) else [*box]
+    return [*box, *box.values()] if isinstance(box, Mapping) else [*box]
 
 
 def same_items(box: Any) -> Test:

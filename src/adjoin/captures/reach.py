@@ -31,7 +31,7 @@ Steps = tuple[Step, ...]
 MISSING: Any = object()
 
 _ATOMS = frozenset({int, float, bool, str, bytes, complex, types.NoneType})
-_BOXES = (list, dict, set, deque, bytearray)
+_BOXES = (list, dict, set, deque, bytearray, types.MappingProxyType)
 _ADDERS = ("append", "appendleft", "extend", "add", "insert")  # a log that is only added to changes no result
 _METADATA = ("shape", "ndim", "dtype")
 _READERS_OF_PARAMETERS = ("data", "detach", "item", "numpy", "tolist", "float", "int", "bool")
@@ -293,7 +293,7 @@ class Reach:
         if isinstance(value, _BOXES):
             self.mutables.setdefault(id(value), (name, value))
         if isinstance(value, (*_BOXES, tuple, frozenset)):
-            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
                 if type(item) not in _ATOMS:
                     self._loosen(f"{name}[{key!r}]", item)
             if not self._is_users(kind):

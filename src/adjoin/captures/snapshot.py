@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import types
 from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,6 +12,8 @@ import numpy as np
 
 from adjoin.captures import contents
 from adjoin.captures.reach import MISSING, Link, Reach
+
+_BOXES = list, dict, set, deque, types.MappingProxyType
 
 
 class Snapshot:
@@ -30,6 +33,10 @@ class Snapshot:
         self._values = [(link.get, link.get()) for link in self._links]
         self._tests = {test: name for name, test in tests if test}
         self._boxes = [(name, box, box.copy()) for name, box in reach.mutables.values() if isinstance(box, list | dict)]
+
+    def watch(self, name: str, test: contents.Test) -> None:
+        """One more value, which the function turned out to read."""
+        self._tests[test] = name
 
     def holds(self) -> bool:
         """Whether nothing has changed. Every call of a jitted function asks this."""
@@ -99,4 +106,4 @@ def _value(link: Link) -> Any:
 def _test(value: Any) -> contents.Test | None:
     if isinstance(value, np.ndarray):
         return contents.same_elements(value)
-    return contents.same_items(value) if isinstance(value, list | dict | set | deque) else contents.same_state(value)
+    return contents.same_items(value) if isinstance(value, _BOXES) else contents.same_state(value)

@@ -10,7 +10,7 @@ import numpy as np
 
 from adjoin.errors import BoundsError, TraceError
 from adjoin.ir import graph
-from adjoin.language import indexing, sizes, stages
+from adjoin.language import foreign, indexing, sizes, stages
 from adjoin.language.methods import Array, namespace
 from adjoin.language.operators import Operators
 from adjoin.language.scalar import Expr, apply, axes_in
@@ -28,7 +28,7 @@ def has_arrays(keys: Sequence[Any]) -> bool:
 def keys_of(tensor: Any, key: Any) -> tuple[Any, ...]:
     """With a node for each array, and for each axis of a mask the positions at which it holds."""
     found: list[Any] = []
-    for one in key if isinstance(key, tuple) else (key,):
+    for one in foreign.captured(key if isinstance(key, tuple) else (key,)):
         if isinstance(one, list | tuple | range):
             one = namespace().asarray(one) if len(one) else np.zeros(0, int)
         if isinstance(one, bool | np.bool_) or (isinstance(one, Array | np.ndarray) and one.dtype == "bool"):

@@ -1,16 +1,17 @@
-"""Tuples, lists, dicts, dataclasses and registered classes of values, to any depth."""
+"""Tuples, lists, mappings, dataclasses, PyTorch's modules and registered classes of values, to any depth."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from adjoin.errors import ArgumentError
+from adjoin.language import modules
 
 Path = tuple[Any, ...]
 IsLeaf = Callable[[Any], bool] | None  # says which containers are not to be opened
@@ -69,12 +70,20 @@ def is_container(value: Any) -> bool:
         return False
     if isinstance(value, tuple):
         return hasattr(value, "_make")
-    # One that derives from a dict or the like holds more than its attributes.
+    if isinstance(value, Mapping) or modules.is_module(value):
+        return True
+    # One that derives from a list or the like holds more than its attributes.
     return (
         hasattr(value, "__dataclass_fields__")
-        and not isinstance(value, (type, dict, list, set, Exception))
+        and not isinstance(value, (type, list, set, Exception))
         and not kind.__module__.startswith("adjoin.")
     )
+
+
+def _plain(box: Any) -> Any:
+    if is_builtin(box):
+        return box
+    return dict(box) if isinstance(box, Mapping) else modules.plain(box) if modules.is_module(box) else box
 
 
 def flatten(box: Any) -> Flat:
@@ -83,8 +92,12 @@ def flatten(box: Any) -> Flat:
             case (Iterable() as children, fixed):
                 return Flat(dict(enumerate(children)), fixed)
         raise ArgumentError(f"the flatten of {type(box).__qualname__} must return a pair (children, fixed).")
+    box = _plain(box)
     if is_builtin(box):
         return Flat(box if isinstance(box, dict) else dict(enumerate(box)))
+    if modules.is_module(box):
+        items, others = modules.attributes(box)
+        return Flat({Field(name): item for name, item in items.items()}, others)
     fields = dataclasses.fields(box)
     held = {field.name: getattr(box, field.name) for field in fields if hasattr(box, field.name)}
     # What __post_init__ has added is data too. A cached property is computed again, from the new items.
@@ -96,14 +109,17 @@ def flatten(box: Any) -> Flat:
 
 
 def unflatten(like: Any, flat: Flat) -> Any:
-    """A container of the same kind as `like`."""
+    """A container of the same kind as `like`. Another library's mapping or list becomes a plain one."""
     kind = type(like)
     if kind in _registered:
         return _registered[kind][1](flat.fixed, tuple(flat.items.values()))
-    if isinstance(like, dict):
-        return kind(flat.items)
+    if isinstance(like, Mapping):
+        return (kind if kind in _BUILTIN else dict)(flat.items)
     if is_builtin(like):
         return getattr(like, "_make", kind)(flat.items.values())
+    if modules.is_module(like):
+        plain = modules.plain(like)
+        return modules.with_items(like, flat.items) if plain is like else unflatten(plain, flat)
     # Without its constructor, which may check or change what it is given.
     made = object.__new__(kind)
     for name, value in (flat.items | flat.fixed).items():

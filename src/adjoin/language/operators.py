@@ -53,6 +53,7 @@ def is_unrelated(name: str, operands: Sequence[Any]) -> bool:
 
 class Operators:
     __slots__ = ()
+    __pandas_priority__ = 5000  # above a DataFrame's, so that pandas leaves `series * tensor` to us
 
     def _operate(self, name: str, *operands: Any) -> Any:
         raise NotImplementedError

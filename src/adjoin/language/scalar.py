@@ -17,6 +17,7 @@ from adjoin.ir.dtypes import BOOL, FLOAT64, INT64, DType
 from adjoin.ir.limits import MOST_AXES
 from adjoin.ir.requirements import required
 from adjoin.language import tracing
+from adjoin.language.foreign import Foreign
 from adjoin.language.methods import Array, namespace
 from adjoin.language.operators import Operators, is_unrelated
 from adjoin.language.prompts import at_a_prompt
@@ -202,9 +203,9 @@ def scalar(value: Any) -> Expr:
             return Expr(ir.Const(float(value), FLOAT64), weak=True)
         case Operators():
             return value._as_scalar()  # type: ignore[no-any-return]
-        case np.ndarray():
+        case np.ndarray() | Foreign():
             raise TraceError(
-                f"a NumPy array of shape {value.shape} is used where one element is needed. "
+                f"a NumPy array of shape {np.shape(value)} is used where one element is needed. "
                 "Wrap it in te.const, and index that."
             )
     raise TraceError(

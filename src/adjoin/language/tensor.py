@@ -13,8 +13,21 @@ import numpy as np
 
 from adjoin.errors import DTypeError, ShapeError, TraceError
 from adjoin.ir import build, dtypes, graph, printer, walks
-from adjoin.language import bodies, complexes, indexing, nesting, overwrites, prompts, sizes, stages, tracing, values
+from adjoin.language import (
+    bodies,
+    complexes,
+    foreign,
+    indexing,
+    nesting,
+    overwrites,
+    prompts,
+    sizes,
+    stages,
+    tracing,
+    values,
+)
 from adjoin.language.at import At
+from adjoin.language.foreign import Foreign
 from adjoin.language.keys import PartlyIndexed, depends_on_an_axis, has_arrays, is_mask, keys_of
 from adjoin.language.methods import Array, namespace
 from adjoin.language.operators import Operators, is_unrelated
@@ -307,13 +320,11 @@ def is_array(value: Any) -> TypeGuard[np.ndarray[Any, Any]]:
 
 def _refuse(value: Any) -> NoReturn:
     if isinstance(value, np.ma.MaskedArray):
-        advice = "Pass its data and its mask as plain arrays"
-    elif isinstance(value, list | tuple) and nesting.holds(value, Operators):
+        raise foreign.masked("the captured MaskedArray")
+    if isinstance(value, list | tuple) and nesting.holds(value, Operators):
         advice = "Make one tensor of its items with topi.stack; if it is an argument, pass it as a NumPy array"
     elif isinstance(value, list | tuple):
         advice = "Make a tensor of it with te.const"
-    elif hasattr(value, "__array__"):
-        advice = "Only NumPy arrays can be captured: pass other arrays as arguments"
     else:
         advice = "Give one of those"
     kind = f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.")
@@ -331,6 +342,8 @@ def as_node(value: Any) -> graph.Tensor:
         return value.node
     if is_array(value):
         return stages.captured(value)
+    if isinstance(value, Foreign):
+        return stages.captured(*foreign.captured([value]))
     if not isinstance(value, (Operators, *SCALARS)):
         _refuse(value)
     if depends_on_an_axis(value):
@@ -353,6 +366,7 @@ def as_tensor(value: Any) -> Tensor:
         return value
     if isinstance(value, list | tuple | range):
         return namespace().asarray(value)  # type: ignore[no-any-return]
+    [value] = foreign.captured([value])
     if is_complex(value):
         return Tensor(as_node(value.real), as_node(value.imag))
     return Tensor(as_node(value))
@@ -369,6 +383,7 @@ def broadcast(name: str, function: Callable[..., Expr], operands: Sequence[Any])
 
 def operate(name: str, *operands: Any) -> Any:
     """An operation of `scalar.apply`, or its formula in `complexes` if any operand is complex."""
+    operands = (*foreign.captured(operands),)
     if not any(map(is_complex, operands)):
         return broadcast(name, functools.partial(apply, name), operands)
     with at_a_prompt(operands):
@@ -386,6 +401,7 @@ def _real_operands(value: Any) -> Sequence[complexes.Part]:
 
 @combine.register(Operators)
 @combine.register(np.ndarray)
+@combine.register(Foreign)
 @combine.register(complex)
 @combine.register(np.complexfloating)
 def _combine_whole(other: Any, name: str, operands: Sequence[Any]) -> Any:

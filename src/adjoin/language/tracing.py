@@ -60,6 +60,7 @@ class Context:
     first_serial: float = math.inf  # of the stages that the trace has made
     arguments: frozenset[graph.Tensor] = frozenset()  # stages that stand for the arguments of a nested call
     shares_arguments: bool = False  # whether a nested call is running on its caller's own tensors
+    captures: list[Any] | None = None  # a `foreign.Capture` for each array of another library that the trace has read
     dialect: Callable[..., Any] | None = None  # takes over each operation on scalars, from its name and operands
 
 

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from adjoin.errors import ArgumentError, DTypeError, TraceError
-from adjoin.ir.expr import Const
-from adjoin.language import nesting, tracing
+from adjoin.ir import walks
+from adjoin.ir.expr import Const, loads
+from adjoin.language import foreign, nesting, tracing
 from adjoin.language.methods import Array
 from adjoin.language.prompts import at_a_prompt
 from adjoin.language.scalar import Expr, is_integer
@@ -41,6 +42,7 @@ def public(formula: Callable[..., Any], name: str, module: str = "adjoin.numpy")
         leaves = () if tracing.current().is_jitted else nesting.leaves((args, options), "").values()
         try:
             with at_a_prompt(leaves, is_numpy=True):
+                args = (*foreign.captured(args),)
                 return _as_number(_with_options(formula, name, args, options) if options else formula(*args))
         except TypeError:
             _check_binding(formula, name, args, options)
@@ -77,6 +79,9 @@ def _of_same_kind(name: str, value: Any, dtype: Any) -> Any:
 def _as_number(result: Any) -> Any:
     """A float that was made from numbers alone is a number again, so that Python's arithmetic keeps its 64 bits."""
     if not (isinstance(result, Expr) and result.weak and result.element.is_float and result.is_known):
+        return result
+    sources = walks.walk((read.source for read in loads([result.node])), lambda t: t.stage.inputs)  # type: ignore[attr-defined]
+    if not tracing.current().arguments.isdisjoint(sources):  # a derivative may be taken in one of those
         return result
     return np.float64(result.value if isinstance(result.node, Const) else result.astype("float64").item())
 

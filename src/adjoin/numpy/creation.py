@@ -11,7 +11,7 @@ from adjoin import te
 from adjoin.errors import ArgumentError
 from adjoin.ir import dtypes, graph, index
 from adjoin.ir.expr import Const
-from adjoin.language import nesting, sizes, stages, tracing
+from adjoin.language import foreign, nesting, sizes, stages
 from adjoin.language.methods import Array
 from adjoin.language.scalar import SCALARS, Expr, of_index, scalar
 from adjoin.language.tensor import Tensor, as_tensor, is_complex
@@ -34,12 +34,13 @@ def asarray(a: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | No
 
 
 def _as_numpy(value: Any) -> Any:
-    """NumPy's scalars keep their dtypes. In a jitted function another library's array is left to be refused."""
-    is_foreign = hasattr(value, "__array__") and not tracing.current().is_jitted
-    return np.asarray(value) if is_foreign or isinstance(value, np.generic | memoryview) else value
+    """NumPy's scalars keep their dtypes."""
+    return np.asarray(value) if isinstance(value, np.generic | memoryview) else foreign.captured([value])[0]
 
 
 def _from_lists(items: Any, dtype: Any) -> Tensor:
+    if nesting.holds(items, foreign.Foreign):
+        items = nesting.map_leaves(lambda leaf, _: foreign.captured([leaf])[0], items)
     if nesting.holds(items, Array):
         return joining.stack(items if dtype is None else [asarray(item, dtype) for item in items])
     wanted = None if dtype is None else operands.real_dtype(dtype)
@@ -69,7 +70,7 @@ def copy(a: Any) -> Tensor:
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Tensor:
     """A tensor with the values of an array in the CPU's memory."""
-    return asarray(np.from_dlpack(x) if hasattr(x, "__dlpack__") and not isinstance(x, Array) else x, copy=copy)
+    return asarray(x, copy=copy)
 
 
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:

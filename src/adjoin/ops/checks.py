@@ -13,6 +13,7 @@ from adjoin import te, topi
 from adjoin.errors import ArgumentError, DTypeError, ShapeError, TraceError
 from adjoin.ir import build, dtypes, graph, printer
 from adjoin.language import sizes
+from adjoin.language.foreign import Foreign
 from adjoin.language.operators import Operators
 from adjoin.language.scalar import SCALARS, Expr, scalar
 from adjoin.language.tensor import Tensor, as_node
@@ -34,7 +35,7 @@ def _is_number(value: Any) -> bool:
 
 
 def _node(name: str, value: Any) -> graph.Tensor:
-    if not isinstance(value, (Operators, np.ndarray, *SCALARS)):
+    if not isinstance(value, (Operators, np.ndarray, Foreign, *SCALARS)):
         raise TraceError(f"{name!r} is {value!r:.80}. Give a tensor or an array.")
     return as_node(value)
 

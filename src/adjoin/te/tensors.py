@@ -10,7 +10,7 @@ import numpy as np
 from adjoin.errors import DTypeError
 from adjoin.ir import build, dtypes, graph
 from adjoin.ir import expr as ir
-from adjoin.language import nesting, sizes, stages, tracing
+from adjoin.language import foreign, nesting, sizes, stages, tracing
 from adjoin.language.operators import Operators
 from adjoin.language.scalar import Expr, check_integer, is_integer, of_index, scalar
 from adjoin.language.tensor import Tensor, as_node
@@ -33,6 +33,7 @@ def placeholder(shape: Any, dtype: Any = "float32", name: str = "placeholder") -
 def const(value: Any, dtype: Any = None) -> Any:
     """A number as an expression, weak unless `dtype` is given; or a copy of an array or a list as a tensor."""
     element = None if dtype is None else dtypes.parse(dtype)
+    [value] = foreign.captured([value])
     if isinstance(value, list | tuple) and not nesting.holds(value, Operators):
         made: Any = Tensor(stages.literal(value, element))
         element = element or (tracing.default_float() if made.node.dtype.is_float else None)

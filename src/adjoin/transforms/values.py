@@ -10,6 +10,7 @@ import numpy as np
 
 from adjoin.errors import TraceError
 from adjoin.language import nesting, overwrites
+from adjoin.language.foreign import Foreign
 from adjoin.language.nesting import Path
 from adjoin.language.operators import Operators
 from adjoin.language.scalar import SCALARS
@@ -37,12 +38,12 @@ def names_of(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, A
 
 
 def is_data(leaf: Any) -> bool:
-    return isinstance(leaf, (Operators, np.ndarray, complex, np.complexfloating, *SCALARS))
+    return isinstance(leaf, (Operators, np.ndarray, Foreign, complex, np.complexfloating, *SCALARS))
 
 
 def tensor_at(leaf: Any, path: Path, what: str) -> Tensor:
     """`what` is done to it, as in "differentiated"."""
-    if not is_data(leaf) and not hasattr(leaf, "__array__"):
+    if not is_data(leaf):
         raise not_data(leaf, path, what)
     return as_tensor(leaf)
 

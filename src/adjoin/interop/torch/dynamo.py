@@ -91,22 +91,22 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     if writes:  # each call must see which of its arrays overlap, and no graph says that
         return _jitted_function_with_inplace(function, args, kwargs)
     if getattr(function, "_is_made_in_dynamo", False):  # so it has no address to name it by
-        return _outside_graph(function, args, kwargs)
+        return outside_graph(function, args, kwargs)
     # The tracers that follow do not see the level, so they would drop the tangents of dual tensors.
     if forward_ad._current_level >= 0 and not torch._C._are_functorch_transforms_active():
-        return _outside_graph(function, args, kwargs)
+        return outside_graph(function, args, kwargs)
     given = args, kwargs
     if not objects.can_take_apart(given) or objects.holds(given, np.ndarray) or not objects.holds(given, torch.Tensor):
-        return _outside_graph(function, args, kwargs)
+        return outside_graph(function, args, kwargs)
     # Numbers are passed, since Dynamo may hold them as symbols.
     parted = _Parted(objects.taken_apart((args, kwargs)), (torch.Tensor, int, float))
     site = _new_site(objects.name_of(function), parted.nesting, parted.is_passed, *parted.fixed)
     tensors = _in_graph(site, *parted.passed)
     if not getattr(_unchanged, site) or _is_rewritten(getattr(_sites, site).numbers):
-        return _outside_graph(function, args, kwargs)
+        return outside_graph(function, args, kwargs)
     result = getattr(_sites, site).result
     if getattr(_sites, site).returns_objects:
-        return _outside_graph(function, args, kwargs)
+        return outside_graph(function, args, kwargs)
     return _joined(result.nesting, result.is_passed, tensors, result.fixed)
 
 
@@ -116,7 +116,7 @@ def _is_rewritten(numbers: Sequence[tuple[Any, str, Any]]) -> bool:
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
-def _outside_graph(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def outside_graph(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return function(*args, **kwargs)
 
 

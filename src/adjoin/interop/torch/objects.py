@@ -10,22 +10,23 @@ import ctypes
 import dataclasses
 import functools
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 
 from adjoin.calling import frameworks, statics
 from adjoin.errors import TraceError
-from adjoin.language import nesting
+from adjoin.language import modules, nesting
 
 # A graph holds only the name, and nothing tells us when the last graph dies, so these are kept for good.
 _named: dict[str, Any] = {}
 
 
 def can_take_apart(value: Any) -> bool:
-    """Not if it has a registered container, or tensors in a dataclass that is more than its fields."""
-    if nesting.is_registered(value):
+    """Not if it has a registered container, a module, or tensors in a dataclass that is more than its fields."""
+    value = _opened(value)
+    if nesting.is_registered(value) or isinstance(value, torch.nn.Module):
         return False
     if nesting.is_builtin(value):
         return all([can_take_apart(item) for item in (value.values() if isinstance(value, dict) else value)])
@@ -35,6 +36,7 @@ def can_take_apart(value: Any) -> bool:
 
 def holds(value: Any, kind: type) -> bool:
     """As `nesting.holds`, in code that Dynamo can read."""
+    value = _opened(value)
     if nesting.is_builtin(value):
         return any([holds(item, kind) for item in (value.values() if isinstance(value, dict) else value)])
     if nesting.is_container(value):
@@ -46,6 +48,7 @@ def taken_apart(value: Any) -> Any:
     """Each value, to any depth, as a pair of its kind and its parts. Dynamo reads this."""
     if isinstance(value, (torch.Tensor, int, float)):
         return "leaf", value
+    value = _opened(value)
     if nesting.is_builtin(value):
         if isinstance(value, dict):
             return type(value), {key: taken_apart(item) for key, item in value.items()}
@@ -65,6 +68,14 @@ def taken_apart(value: Any) -> Any:
             return "named", name_of(value)
         return "dataclass", taken_apart((type(value), {name: getattr(value, name) for name in fields}))
     return "leaf", value
+
+
+def _opened(value: Any) -> Any:
+    """The plain dict or list that the function would be given for it."""
+    if isinstance(value, torch.nn.Module):
+        return modules.plain(value)
+    is_mapping = isinstance(value, Mapping) and not nesting.is_builtin(value) and not nesting.is_registered(value)
+    return {key: value[key] for key in value} if is_mapping else value
 
 
 def put_together(pair: Any, is_in_object: bool = False) -> Any:
