@@ -323,6 +323,32 @@ def test_a_kernel_undoes_the_casts_that_were_not_asked_for(te):
         kernel("asked")(values, whole)
 
 
+def test_a_selection_of_int32_by_bits_may_be_given_in_int32(te):
+    dsl, mask, x = te.lang.cce, te.tvm.placeholder((1,), "uint8"), te.tvm.placeholder((8,), "int32")
+    y, out = dsl.vsel(mask, x, 0), np.empty(8, np.int32)
+    dsl.cce_build_code(dsl.auto_schedule(y), {"name": "picked", "tensor_list": [x, mask, y]})
+    kernel("picked")(np.arange(-999, -991, dtype=np.int32), np.uint8([0b10000010]), out)
+    assert out.tolist() == [0, -998, 0, 0, 0, 0, 0, -992]
+
+
+def test_a_kernel_takes_bool_and_int8_for_each_other(te):
+    dsl, mask, flags = te.lang.cce, te.tvm.placeholder((4,), "bool"), te.tvm.placeholder((4,), "int8")
+    results = [dsl.vsel(mask, flags, 0), dsl.vcmp(flags, 0, "eq")]
+    dsl.cce_build_code(dsl.auto_schedule(results), {"name": "masked", "tensor_list": [mask, flags, *results]})
+    both, unset = np.empty(4, bool), np.empty(4, np.int8)
+    kernel("masked")(np.int8([0, 1, 0, 1]), np.array([False, False, True, True]), both, unset)
+    assert both.tolist() == [False, False, False, True] and unset.tolist() == [1, 1, 0, 0]
+
+
+@pytest.mark.parametrize("tag", ["quant", "dequant_res", "write_select", "strided_write"])
+def test_a_stage_whose_schedule_would_change_its_values_is_refused(te, evaluate, tag):
+    def copied(x):
+        return te.lang.cce.vabs(te.tvm.compute(x.shape, lambda i: x[i], "copy", tag))
+
+    with pytest.raises(adjoin.Error, match=f"'copy' has the tag '{tag}'"):
+        evaluate(copied, HALVES)
+
+
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
 def test_a_half_is_taken_off_float16_that_is_not_said_to_be_whole(te, evaluate, dtype):
     x, cast_to = np.float16([-1.7, 1.7, 1.25, 4])[dtype == "uint8" :], te.lang.cce.cast_to
@@ -444,7 +470,7 @@ from te.lang.cce.te_compute.elewise_compute import vmul
 from te.lang.cce.te_compute.util import shape_to_list
 from te.platform import cce_emitinsn_params, cce_policy, cce_util
 from te.platform.cce_build import build_config, build_config_update
-from te.tvm import api as tvm
+from te.tvm import api
 from te.utils.op_utils import *
 from topi.cce import util
 from topi.generic import cce
@@ -455,7 +481,7 @@ import te.lang.cce
 def energy(x, axes, kernel_name=OP_NAME):
     cce_policy.disableL2()
     shape, axes = util.simplify_axis_shape(*util.shape_refine(x["shape"], axes))
-    data = tvm.placeholder(shape, x["dtype"])
+    data = api.placeholder(shape, x["dtype"])
     total = te.lang.cce.cast_to_round(te.lang.cce.sum(vmul(data, data), axes), "int32")
     with build_config_update(build_config, "dummy_placeholder", True):
         tvm.build(cce.auto_schedule(total), [data, total], "cce", name=kernel_name)

@@ -145,7 +145,7 @@ class _Finder:
         name = module.__name__
         if _is_ours(name) or not (source := _source(name)):
             names = _tables().contents(name)
-            vars(module).update(names, __all__=[name for name in names if not name.startswith("_")])
+            vars(module).update({"__all__": [name for name in names if not name.startswith("_")], **names})
         elif source.name == name:
             vars(module).update(__file__=str(source.file), __path__=[str(source.file.parent)])
         else:  # a file runs once, whatever it is called

@@ -42,11 +42,9 @@ def like(value: Any, tensor: Tensor) -> Any:
     return value if isinstance(value, Tensor) else scalar(value).astype(tensor.dtype)
 
 
-def restored(output: Tensor) -> str:
-    """The dtype in which TBE's kernel gives an output: its first input's, if the user has cast nothing."""
+def restored(output: Tensor) -> set[str]:
+    """The dtypes in which TBE's kernel may give an output. If the user has cast nothing, it takes an input's."""
     stages = graph.stages([output.node])
-    first = next((stage.dtypes[0] for stage in stages if isinstance(stage, graph.Input)), None)
-    is_cast = any(stage.name == ON_REQUEST for stage in stages)
-    if first is None or is_cast or not output.node.dtype.is_float or first.name not in CONVERTIBLE:
-        return output.dtype
-    return first.name
+    if not output.node.dtype.is_float or any(stage.name == ON_REQUEST for stage in stages):
+        return set()
+    return {stage.dtypes[0].name for stage in stages if isinstance(stage, graph.Input)} & set(CONVERTIBLE)
