@@ -2,7 +2,7 @@
 
     python -m benchmarks.operators.adam [--explain]
 
-Each runs in a process of its own, on PyTorch's tensors. Their weights must agree after the same steps.
+They take turns, on PyTorch's tensors and its threads. Their weights must agree after the same steps.
 """
 
 import argparse
@@ -15,9 +15,8 @@ import torch
 
 import adjoin
 from adjoin import numpy as anp
-from benchmarks.harness.processes import in_new_process
 
-SIZE, STEPS = 4_000_000, 200
+SIZE, TURNS, STEPS = 4_000_000, 20, 15
 RATE, BETAS, EPSILON = 1e-3, (0.9, 0.999), 1e-8
 
 
@@ -39,9 +38,9 @@ def with_torch(weights, slopes):
     return torch.optim.Adam([weights], RATE, BETAS, EPSILON, fused=True).step
 
 
-def measure(contender):
+def start(contender):
     weights, slopes = (torch.tensor(row) for row in np.random.default_rng(0).standard_normal((2, SIZE), np.float32))
-    return statistics.median(timeit.repeat(contender(weights, slopes), number=1, repeat=STEPS)), weights.numpy()
+    return contender(weights, slopes), weights.numpy()
 
 
 def main():
@@ -49,7 +48,9 @@ def main():
     parser.add_argument("--explain", action="store_true")
     if parser.parse_args().explain:
         print(adam.explain(*[torch.empty(SIZE)] * 4, 1.0))
-    (ours, got), (theirs, right) = (in_new_process(measure, contender) for contender in (with_adjoin, with_torch))
+    steps, (got, right) = zip(start(with_adjoin), start(with_torch), strict=True)
+    turns = [[statistics.median(timeit.repeat(one, number=1, repeat=STEPS)) for one in steps] for _ in range(TURNS)]
+    ours, theirs = np.median(turns, axis=0)
     np.testing.assert_allclose(got, right, atol=1e-4)
     print(f"Adjoin {ours * 1e3:.2f} ms   fused Adam {theirs * 1e3:.2f} ms   {theirs / ours:.2f}x")
 
