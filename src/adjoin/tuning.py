@@ -11,6 +11,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Tuning:
+    # Compiling
+    least_piece: int = 40_000  # characters of IR for a thread of LLVM. They take ten times as long as starting it
+    most_pieces: int = 16  # the longest function is seldom less of the whole
+
     # Symbolic sizes
     # Each range gets a plan: no loop, part of a register tile, `few_rows`, and a head or a batch. Then
     # come sizes whose square outgrows the caches, and those that do so alone.

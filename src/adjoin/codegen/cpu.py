@@ -1,4 +1,4 @@
-"""The LLVM module of a plan for a CPU: the entry, its parallel loops and long parts, and the size of the scratch.
+"""The LLVM module of a plan for a CPU: the entry, its routines, tasks and long parts, and the size of the scratch.
 
     i32 adjoin_run(ptr arrays, ptr sizes, ptr parallel_for)    the scratch memory is the last array
     i64 adjoin_scratch(ptr sizes)
@@ -19,17 +19,17 @@ from adjoin.codegen.streams import Streamed, StreamingBlocks, streamed_results
 from adjoin.ir.dtypes import INT64
 from adjoin.ir.expr import Var
 from adjoin.loops import tree
-from adjoin.loops.tree import STATUS, Buffer, Kind, Loop, LoopProgram, Node
+from adjoin.loops.tree import STATUS, Block, Buffer, Call, Kind, Loop, LoopProgram, Node
 from adjoin.lowering.storage import WORKER
 from adjoin.machine import Cpu
 from adjoin.once import cached_property
 
+_PARAMETERS = "ptr %arrays, ptr %sizes, ptr %parallel_for"
 # Code with a while loop needs these three of the runtime.
 _WATCHING = "@adjoin_interrupted = external global i1\ndeclare void @adjoin_watch()\ndeclare void @adjoin_unwatch()\n"
 
 
-def llvm_ir(lowered: LoopProgram, sizes: Sequence[Var], array_count: int, machine: Cpu) -> tuple[str, int]:
-    """The text, and how many multiplications of sizes and indices it has."""
+def llvm_ir(lowered: LoopProgram, sizes: Sequence[Var], array_count: int, machine: Cpu) -> Module:
     module = _Module(lowered, sizes, array_count, machine)
     measure = _Function(module)
     size = measure.exprs.value(lowered.placement.scratch_bytes)
@@ -38,15 +38,15 @@ def llvm_ir(lowered: LoopProgram, sizes: Sequence[Var], array_count: int, machin
     entry = _Function(module)
     entry.builder.effect(f"store i32 0, {entry.status}")
     if has_exits := any(block.is_exit for block, _ in tree.blocks(lowered.nodes)):
-        module.functions.append(_WATCHING)
+        module.declarations.append(_WATCHING)
         entry.builder.effect("call void @adjoin_watch()")
     entry.emit(lowered.nodes)
     entry.blocks.fence()
     if has_exits:
         entry.builder.effect("call void @adjoin_unwatch()")
-    header = "i32 @adjoin_run(ptr %arrays, ptr %sizes, ptr %parallel_for)"
+    header = f"i32 @adjoin_run({_PARAMETERS})"
     module.functions.append(entry.builder.text(header, f"%code = load i32, {entry.status}\n  ret i32 %code"))
-    return module.text(), sum(map(len, module.products))
+    return module
 
 
 class _Module(Module):
@@ -54,11 +54,27 @@ class _Module(Module):
 
     @cached_property
     def streamed(self) -> dict[Buffer, Streamed]:
-        return streamed_results(self.lowered.nodes, self.machine)
+        return streamed_results(self.lowered, self.machine)
 
     @cached_property
     def uses(self) -> Counter[Buffer]:
-        return outline.uses(self.lowered.nodes)
+        return tree.uses(self.lowered.nodes)
+
+    @cached_property
+    def _routines(self) -> dict[int, str]:
+        return {}
+
+    def routine(self, call: Call) -> str:
+        """The name of its function."""
+        if id(call.routine) not in self._routines:
+            inner = _Module(call.routine, self.sizes, len(call.arrays) - call.has_scratch, self.machine)
+            inner.functions, inner.tables, inner.products = self.functions, self.tables, self.products
+            function = _Function(inner)
+            function.emit(call.routine.nodes)
+            function.blocks.fence()
+            name = self._routines[id(call.routine)] = f"@routine{len(self.functions)}"
+            self.functions.append(function.builder.text(f"internal void {name}({_PARAMETERS})", "ret void"))
+        return self._routines[id(call.routine)]
 
 
 class _Function(Function):
@@ -95,6 +111,20 @@ class _Function(Function):
         for part in parts:
             self._call_part(part)
 
+    def _block(self, block: Block) -> None:
+        if not isinstance(block, Call):
+            return super()._block(block)
+        arrays = self._table([*map(self.located, block.arrays)])
+        self.blocks.fence()
+        self.builder.effect(f"call void {self.cpu.routine(block)}({arrays}, ptr %sizes, ptr %parallel_for)")
+        self._forget_targets([block])
+
+    def _table(self, words: Sequence[Value]) -> Value:
+        table = self.builder.alloca(f"[{len(words)} x i64]")
+        for position, word in enumerate(words):
+            self.builder.effect(f"store {word}, {self.memory.advanced(table, INT64, constant(position))}")
+        return table
+
     def _call_part(self, nodes: Sequence[Node]) -> None:
         part, scratch = _Function(self.cpu, self.is_task), self.module.lowered.placement.offsets
         words = [Value(name, None) for name in ("%arrays", "%sizes", "%parallel_for")[: 2 if self.is_task else 3]]
@@ -123,8 +153,8 @@ class _Function(Function):
 
     def _forget_targets(self, nodes: Iterable[Node]) -> None:
         for block, _ in tree.blocks(nodes):
-            for target in block.targets:
-                self.builder.forget(target)
+            for access in (access for access in block.accesses if access.is_write):
+                self.builder.forget(access.buffer)
 
     def _loop(self, outer: Loop) -> None:
         """A task for each point of a parallel loop and of those directly inside it."""
@@ -133,10 +163,7 @@ class _Function(Function):
         loops = perfectly_nested(outer)
         counts = [self.ops.apply("max", self.bounds(loop)[1], constant(0)) for loop in loops]
         captured = {var: value for var, value in self.exprs.variables.items() if var.extent is not None}
-        words = [Value("%arrays", None), Value("%sizes", None), *counts, *captured.values()]
-        closure = self.builder.alloca(f"[{len(words)} x i64]")
-        for position, word in enumerate(words):
-            self.builder.effect(f"store {word}, {self.memory.advanced(closure, INT64, constant(position))}")
+        closure = self._table([Value("%arrays", None), Value("%sizes", None), *counts, *captured.values()])
 
         task = _Function(self.cpu, is_task=True)
         task._as_task(loops, list(captured))

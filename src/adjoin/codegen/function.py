@@ -29,13 +29,33 @@ class Module:
     def __init__(self, lowered: LoopProgram, sizes: Sequence[Var], array_count: int, machine: Machine) -> None:
         self.lowered, self.sizes, self.array_count, self.machine = lowered, sizes, array_count, machine
         self.functions: list[str] = []
+        self.declarations: list[str] = []
         self.tables: dict[str, str] = {}
         self.products: list[set[str]] = []  # those of each function
 
     def text(self, others: Sequence[str] = ()) -> str:
+        return self._text([*self.functions, *others])
+
+    def pieces(self, count: int) -> list[str]:
+        """Modules of about equal length, at most that many, which can be compiled apart and loaded together."""
+        if count <= 1:
+            return [self.text()]
+        functions = [text.replace("define internal ", "define ", 1) for text in self.functions]
+        bins, lengths = [set[int]() for _ in range(count)], [0] * count
+        for number in sorted(range(len(functions)), key=lambda number: -len(functions[number])):
+            bins[at := lengths.index(min(lengths))].add(number)
+            lengths[at] += len(functions[number])
+        headers = [text[: text.index(" {\n")].replace("define", "declare", 1) for text in functions]
+        return [
+            self._text([text if number in own else headers[number] for number, text in enumerate(functions)])
+            for own in bins
+            if own
+        ]
+
+    def _text(self, functions: Sequence[str]) -> str:
         tables = {**self.tables, f"[{NOWHERE_BYTES} x i8] zeroinitializer": NOWHERE.name}
         lines = [f"{name} = private constant {contents}, align 64" for contents, name in tables.items()]
-        return "\n".join([*self.functions, *others, *lines, _METADATA])
+        return "\n".join([*self.declarations, *functions, *lines, _METADATA])
 
 
 class Function(abc.ABC):
@@ -71,12 +91,15 @@ class Function(abc.ABC):
     def emit(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
             if isinstance(node, Block):
-                self.blocks.emit(node)
+                self._block(node)
             elif isinstance(node, If):
                 with self.builder.when(self.exprs.value(node.condition)):
                     self.emit(node.body)
             else:
                 self._loop(node)
+
+    def _block(self, block: Block) -> None:
+        self.blocks.emit(block)
 
     def bind_digits(self, loops: Sequence[Loop], counts: Sequence[Value], number: Value) -> None:
         """Give the loops' variables the values of their iteration `number`, of all that they run together."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from adjoin.loops.tree import Block, Buffer, If, Kind, Loop, Node
+from adjoin.loops.tree import Block, Buffer, Kind, Loop, Node, uses
 
 _MOST_UNCUT = 768
 _MOST_BLOCKS = 192
@@ -33,17 +33,6 @@ def _copies(node: Node) -> float:
     """How many blocks are emitted for it."""
     repeats = node.most if isinstance(node, Loop) and node.kind in (Kind.UNROLLED, Kind.TRANSPOSED) else 1
     return 1 if isinstance(node, Block) else repeats * sum(map(_copies, node.body))
-
-
-def uses(nodes: Iterable[Node]) -> Counter[Buffer]:
-    found = Counter[Buffer]()
-    for node in nodes:
-        if isinstance(node, Block):
-            found.update(access.buffer for access in node.accesses)
-        else:
-            tests = (node.condition,) if isinstance(node, If) else (*node.starts, *node.limits)
-            found += uses([Block((), (), tests), *node.body])
-    return found
 
 
 def outliving(part: Sequence[Node], everywhere: Counter[Buffer]) -> list[Buffer]:

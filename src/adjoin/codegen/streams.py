@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
@@ -25,7 +25,7 @@ from adjoin.ir import index, logic, poly
 from adjoin.ir.dtypes import BOOL, INT32, INT64, DType
 from adjoin.ir.expr import FALSE, TRUE, Expr
 from adjoin.loops import shuffles, tree
-from adjoin.loops.tree import Block, Buffer, Kind, Loop, Node, Path
+from adjoin.loops.tree import Block, Buffer, Kind, Loop, LoopProgram, Path
 from adjoin.machine import LINE_BYTES, Cpu
 
 _HALF_LINE = LINE_BYTES // 2
@@ -51,10 +51,10 @@ class Streamed:
     rotated: dict[Block, _Store]
 
 
-def streamed_results(nodes: Sequence[Node], machine: Cpu) -> dict[Buffer, Streamed]:
+def streamed_results(program: LoopProgram, machine: Cpu) -> dict[Buffer, Streamed]:
     """The results that are written once and not read, and may be too large to cache."""
-    placed = list(tree.blocks(nodes)) if machine.is_x86 else []
-    read = {a.buffer for block, _ in placed for a in block.accesses if block.reducer or not a.is_write}
+    placed = list(tree.blocks(program.nodes)) if machine.is_x86 else []
+    read = tree.read_in(program.nodes) | program.read_later
     loops: dict[Buffer, dict[Path, None]] = defaultdict(dict)
     for block, path in placed:
         for target in block.targets if path and path[-1].kind is Kind.VECTOR else ():

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import ctypes
-import itertools
+import marshal
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from adjoin import dumps, lowering
 from adjoin.codegen.cpu import llvm_ir
+from adjoin.codegen.function import Module
 from adjoin.driver import shapes
 from adjoin.driver.executable import Executable, Run
 from adjoin.driver.shapes import Sizes
@@ -21,21 +22,22 @@ from adjoin.once import cached_property
 from adjoin.runtime import cache, host, interrupts, launch, memory, native, threads
 from adjoin.schedule import planner
 from adjoin.schedule.request import Request
+from adjoin.tuning import TUNING
 
 _Measure = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 
 
 @dataclass(frozen=True, eq=False)
 class Code:
-    object_code: bytes
+    objects: tuple[bytes, ...]
     key: str  # a digest of what it computes, which is the same in every process
     machine: Cpu
     overwritten: Mapping[int, int]
 
     @cached_property
     def library(self) -> native.Library:
-        has_while_loop = interrupts.SYMBOLS[0].encode() in self.object_code
-        return native.Library(self.object_code, interrupts.addresses() if has_while_loop else None)
+        has_while_loop = any(interrupts.SYMBOLS[0].encode() in one for one in self.objects)
+        return native.Library(*self.objects, imports=interrupts.addresses() if has_while_loop else None)
 
     def scratch_bytes(self, sizes: Sequence[int], no_room: Callable[[], Exception]) -> int:
         count: int = _Measure(self.library.address("adjoin_scratch"))((ctypes.c_int64 * len(sizes))(*sizes))
@@ -51,26 +53,26 @@ class CpuTarget(Target[Cpu]):
         return host
 
     def emit(self, request: Request, machine: Cpu) -> str:
-        return self._module(request, machine)[0]
+        return self._module(request, machine)[0].text()
 
     @memo.forgetting()
-    def _module(self, request: Request, machine: Cpu) -> tuple[str, int, Mapping[int, int]]:
+    def _module(self, request: Request, machine: Cpu) -> tuple[Module, Mapping[int, int]]:
         count, plan = len(request.inputs) + len(request.outputs), self.plan(request, machine)
-        text, products = llvm_ir(self.lower(request, machine, plan), request.sizes, count, machine)
-        return LLVM.after(llvm_ir, text), products, plan.overwritten
+        module = llvm_ir(self.lower(request, machine, plan), request.sizes, count, machine)
+        LLVM.after(llvm_ir, module.text())
+        return module, plan.overwritten
 
     def compile(self, request: Request, machine: Cpu) -> Code:
         def make() -> bytes:
-            """A flag for each output that replaces an input, which only the plan can give, and then the code."""
-            text, products, overwritten = self._module(request, machine)
-            flags = bytes(output in overwritten for output in request.overwritten)
-            return flags + native.object_code(text, machine, products=products)
+            module, overwritten = self._module(request, machine)
+            count = min(sum(map(len, module.functions)) // TUNING.least_piece, machine.threads, TUNING.most_pieces)
+            objects = native.object_codes(module.pieces(count), machine, products=sum(map(len, module.products)))
+            return marshal.dumps((tuple(objects), dict(overwritten)))
 
         key = request.key()
         # Code from the disk would leave nothing to print.
-        made = make() if dumps.dumped_levels() else cache.fetch(key, machine, make)
-        overwritten = dict(itertools.compress(request.overwritten.items(), made))
-        return Code(made[len(request.overwritten) :], key, machine, overwritten)
+        objects, overwritten = marshal.loads(make() if dumps.dumped_levels() else cache.fetch(key, machine, make))
+        return Code(objects, key, machine, overwritten)
 
     def load(self, executable: Executable, sizes: Sizes, no_room: Callable[[], Exception]) -> Run:
         threads.adopt_pytorch()

@@ -7,6 +7,7 @@ arrays that the graph has captured, so each step of compiling forgets them all w
 from __future__ import annotations
 
 import functools
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar, cast
@@ -14,6 +15,7 @@ from typing import Any, TypeVar, cast
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _MOST_ANSWERS = 4096
+_OBJECTS_PER_SEARCH = 200_000
 _tables: list[Any] = []
 
 
@@ -24,8 +26,14 @@ def remembered(function: Function) -> Function:
 
 @contextmanager
 def forgetting() -> Iterator[None]:
+    """Meanwhile Python seldom looks for cycles. Compiling makes few, and the search took a sixth of its time."""
+    usual = gc.get_threshold()
+    if is_outermost := 0 < usual[0] < _OBJECTS_PER_SEARCH:
+        gc.set_threshold(_OBJECTS_PER_SEARCH, *usual[1:])
     try:
         yield
     finally:
+        if is_outermost:
+            gc.set_threshold(*usual)
         for table in _tables:
             table.cache_clear()

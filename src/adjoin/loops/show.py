@@ -3,17 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from operator import attrgetter
 
 from adjoin.ir import index
 from adjoin.ir.printer import Printer, plain
-from adjoin.loops.tree import BARRIER, Block, Buffer, If, Kind, LoopProgram, Node
+from adjoin.loops.tree import BARRIER, Block, Buffer, Call, If, Kind, LoopProgram, Node, uses
 
 
 def show_loops(program: LoopProgram) -> str:
     printer = Printer()
     lines = [f"{printer.name(var)} = {printer.show(value)}" for var, value in program.derived.items()]
+    calls: dict[int, Call] = {}
+    for node in program.nodes:
+        if isinstance(node, Call) and calls.setdefault(id(node.routine), node) is node:
+            arrays = sorted((one for one in uses(node.routine.nodes) if one.slot is not None), key=attrgetter("slot"))
+            lines.append(f"routine {len(calls)}({', '.join(map(printer.name, arrays))}):")
+            lines += ("    " + _allocation(printer, buffer) for buffer in node.routine.placement.outermost)
+            lines += _lines(printer, node.routine.nodes, "    ")
     lines += (_allocation(printer, buffer) for buffer in program.placement.outermost)
-    return "\n".join([*lines, *_lines(printer, program.nodes, "")])
+    for node in program.nodes:
+        if isinstance(node, Call):
+            number = list(calls).index(id(node.routine)) + 1
+            lines.append(f"call routine {number}({', '.join(map(printer.name, node.arrays))})")
+        else:
+            lines += _lines(printer, [node], "")
+    return "\n".join(lines)
 
 
 def _allocation(printer: Printer, buffer: Buffer) -> str:

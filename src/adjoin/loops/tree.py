@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -39,6 +40,9 @@ class Buffer(Source):
 
     def __call__(self, *indices: Expr) -> Load:
         return Load(self, indices)
+
+
+Move = Callable[[Buffer, tuple[Expr, ...]], tuple[Buffer, tuple[Expr, ...]]]  # from one element to another
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +131,7 @@ class Block:
         over = {var for axis in self.over for var in values.get(axis, axis).free if var.extent is not None}
         return block if over == self.over else replace(block, over=frozenset(over))
 
-    def relocated(self, move: Callable[[Buffer, tuple[Expr, ...]], tuple[Buffer, tuple[Expr, ...]]]) -> Block:
+    def relocated(self, move: Move) -> Block:
         """The block with another buffer and other indices for each access."""
         exprs = replace_loads(self.exprs, lambda read: Load(*move(read.source, read.indices), read.guard))  # type: ignore[arg-type]
         block = self.with_exprs(exprs)
@@ -154,6 +158,28 @@ class Block:
 
     def noting(self, *notes: Note) -> Block:
         return replace(self, notes=self.notes.union(notes))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Call(Block):
+    """Runs a routine, which has been lowered by itself. It is outside all loops, and may touch any element."""
+
+    routine: LoopProgram
+    arrays: tuple[Buffer, ...]
+    has_scratch: bool  # whether the last of those is the routine's scratch memory
+    uses: tuple[tuple[bool, bool], ...]  # whether it reads each, and whether it writes it
+
+    @cached_property
+    def accesses(self) -> list[Access]:
+        return [
+            Access(buffer, (index.ZERO,) * len(buffer.shape), is_write)
+            for buffer, uses in zip(self.arrays, self.uses, strict=True)
+            for is_write in (False, True)
+            if uses[is_write]
+        ]
+
+    def relocated(self, move: Move) -> Block:
+        return replace(self, arrays=tuple(move(one, (index.ZERO,) * len(one.shape))[0] for one in self.arrays))
 
 
 BARRIER = Block((), (), ())  # where the threads of a GPU's block wait for one another
@@ -238,6 +264,7 @@ class LoopProgram:
     nodes: tuple[Node, ...]
     derived: Mapping[Var, Expr]  # sizes, such as those of tiles, that follow from the call's
     placement: Placement = field(default_factory=Placement)
+    read_later: frozenset[Buffer] = frozenset()  # the arrays of a routine that its caller's other kernels read
 
 
 @interned
@@ -294,3 +321,36 @@ def substituted(nodes: Iterable[Node], values: Mapping[Var, Expr]) -> tuple[Node
 
 def map_blocks(change: Callable[[Block], Block], nodes: Iterable[Node]) -> tuple[Node, ...]:
     return tuple(change(n) if isinstance(n, Block) else replace(n, body=map_blocks(change, n.body)) for n in nodes)
+
+
+def relocated(nodes: Iterable[Node], move: Move) -> tuple[Node, ...]:
+    def moved(tests: tuple[Expr, ...]) -> tuple[Expr, ...]:
+        return Block((), (), tests).relocated(move).values if any(test.reads for test in tests) else tests
+
+    return tuple(
+        node.relocated(move)
+        if isinstance(node, Block)
+        else If(moved((node.condition,))[0], relocated(node.body, move))
+        if isinstance(node, If)
+        else replace(node, body=relocated(node.body, move), starts=moved(node.starts), limits=moved(node.limits))
+        for node in nodes
+    )
+
+
+def _accesses(nodes: Iterable[Node]) -> Iterator[tuple[Access, Block]]:
+    """Also those of conditions and bounds."""
+    for node in nodes:
+        if isinstance(node, Block):
+            yield from ((access, node) for access in node.accesses)
+        else:
+            tests = (node.condition,) if isinstance(node, If) else (*node.starts, *node.limits)
+            yield from _accesses([Block((), (), tests), *node.body] if any(t.reads for t in tests) else node.body)
+
+
+def uses(nodes: Iterable[Node]) -> Counter[Buffer]:
+    return Counter(access.buffer for access, _ in _accesses(nodes))
+
+
+def read_in(nodes: Iterable[Node]) -> set[Buffer]:
+    """A reduction reads its targets."""
+    return {access.buffer for access, block in _accesses(nodes) if block.reducer or not access.is_write}

@@ -8,12 +8,13 @@ from adjoin.dumps import Level
 from adjoin.loops.show import show_loops
 from adjoin.loops.tree import LoopProgram
 from adjoin.loops.verify import verify_loops
-from adjoin.lowering import accumulate, barriers, carries, guards, limits, partition, sift, storage
+from adjoin.lowering import accumulate, barriers, carries, guards, limits, partition, routines, sift, storage
+from adjoin.machine import Cpu
 
 LOOPS = Level[LoopProgram]("loops", show_loops, verify_loops)
 
 # Each takes the program and the machine. Temporaries shrink before any loop is copied, while each has one writer.
-CPU: Sequence[Callable[..., LoopProgram]] = (
+_ON_CPU: Sequence[Callable[..., LoopProgram]] = (
     limits.limit_loops,  # before a reduction's guard is dealt out to its accumulators
     sift.sift_own_rows,
     accumulate.add_accumulators,
@@ -25,6 +26,13 @@ CPU: Sequence[Callable[..., LoopProgram]] = (
     guards.hoist_gates,
     guards.hoist_row_guards,
 )
+
+
+def share_kernels(program: LoopProgram, machine: Cpu) -> LoopProgram:
+    return routines.share_kernels(program, lambda routine: LOOPS.run(_ON_CPU, routine, machine))
+
+
+CPU = (share_kernels, *_ON_CPU)
 GPU: Sequence[Callable[..., LoopProgram]] = (
     limits.limit_loops_of_threads,
     accumulate.add_accumulators,

@@ -84,7 +84,7 @@ def shrink_temporaries(program: LoopProgram, machine: Machine, pads: bool = Fals
         shape = tuple(size for _, size in axes)
         if estimate.size(index.mul(*shape, buffer.dtype.bytes)) > _LARGEST_FIXED:
             shape = tuple(_clipped(*axis, extent) for axis, extent in zip(axes, buffer.shape, strict=True))
-        shape = _padded(shape, buffer) if pads else shape
+        shape = padded(buffer, shape) if pads else shape
         if shape != buffer.shape or any(start is not index.ZERO for start, _ in axes):
             windows[buffer] = replace(buffer, shape=shape), [start for start, _ in axes]
         if uses.path:
@@ -115,7 +115,7 @@ def _clipped(start: Expr, size: Expr, extent: Expr) -> Expr:
     return index.minimum(size, extent) if start.interval[0] >= 0 and FOREVER not in extent.free else size
 
 
-def _padded(shape: Sequence[Expr], buffer: Buffer) -> tuple[Expr, ...]:
+def padded(buffer: Buffer, shape: Sequence[Expr]) -> tuple[Expr, ...]:
     """Rows a large power of two apart would compete for a few sets of the cache, so those get a line between them."""
     row = index.static(shape[-1]) if len(shape) > 1 else None
     if row and row * buffer.dtype.bytes % ALIASED_BYTES == 0:

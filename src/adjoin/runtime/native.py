@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
+import itertools
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -50,6 +53,27 @@ def object_code(llvm_ir: str, machine: Machine, *, optimize: bool = True, produc
     return bytes(_emitted(llvm.TargetMachine.emit_object, llvm_ir, machine, optimize, products))
 
 
+@_uninterrupted()
+def object_codes(modules: Sequence[str], machine: Machine, *, products: int = 0) -> list[bytes]:
+    """Compile each module on a thread of its own."""
+    if len(modules) == 1:
+        return [object_code(modules[0], machine, products=products)]
+    # llvmlite's lock would make the threads take turns. LLVM needs only that each has its own context and target.
+    emit, lib = llvm.ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn, llvm.ffi.lib
+    with ExitStack() as stack:
+        stack.enter_context(_without_harmful_passes("".join(modules), machine, products))
+        targets = [_target_machine(machine.triple, machine.cpu, machine.features, 2, at) for at in range(len(modules))]
+        parsed = [stack.enter_context(_parsed(*pair)) for pair in zip(modules, targets, strict=True)]
+        errors = [stack.enter_context(llvm.ffi.OutputString()) for _ in modules]
+        with ThreadPoolExecutor(len(modules)) as pool:
+            buffers = list(pool.map(emit, targets, parsed, itertools.repeat(True), errors))
+        for buffer in filter(None, buffers):
+            stack.callback(lib.LLVMPY_DisposeMemoryBuffer, buffer)
+        if not all(buffers):
+            raise RuntimeError(" ".join(str(error) for error in errors if error))
+        return [ctypes.string_at(lib.LLVMPY_GetBufferStart(one), lib.LLVMPY_GetBufferSize(one)) for one in buffers]
+
+
 def assembly(llvm_ir: str, machine: Machine, *, optimize: bool = True, products: int = 0) -> str:
     """The instructions that `object_code` gives, as text."""
     return str(_emitted(llvm.TargetMachine.emit_assembly, llvm_ir, machine, optimize, products))
@@ -59,12 +83,14 @@ class Library:
     """Object code for the host, loaded. It may call libc and CPython. Its addresses are valid while it lives."""
 
     @_uninterrupted()
-    def __init__(self, code: bytes, imports: Mapping[str, int] | None = None) -> None:
+    def __init__(self, *codes: bytes, imports: Mapping[str, int] | None = None) -> None:
         _initialize_host_target()
         # A linker of its own, since a linker frees nothing until it dies. JITLink puts all sections in
         # one allocation, which the small code model needs.
         self._linker = llvm.create_lljit_compiler(use_jit_link=True)
-        library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        library = llvm.JITLibraryBuilder().add_current_process()
+        for code in codes:
+            library.add_object_img(code)
         for symbol, address in (imports or {}).items():
             library.import_symbol(symbol, address)
         # Dropping any one tracker unloads all the code, so even those of racing look-ups are kept.
@@ -83,7 +109,13 @@ class Library:
 
 @_uninterrupted()
 def _emitted(emit: Callable[..., Any], llvm_ir: str, machine: Machine, optimize: bool, products: int) -> Any:
-    target = _target_machine(machine.triple, machine.cpu, machine.features, level=2 if optimize else 0)
+    target = _target_machine(machine.triple, machine.cpu, machine.features, 2 if optimize else 0, 0)
+    with _parsed(llvm_ir, target) as module, _without_harmful_passes(llvm_ir, machine, products):
+        return emit(target, module)
+
+
+@contextmanager
+def _parsed(llvm_ir: str, target: llvm.TargetMachine) -> Iterator[llvm.ModuleRef]:
     # A context keeps every type and constant that it has ever seen, so each module gets its own.
     with llvm.create_context() as context, llvm.parse_assembly(llvm_ir, context) as module:
         module.triple = target.triple
@@ -92,8 +124,7 @@ def _emitted(emit: Callable[..., Any], llvm_ir: str, machine: Machine, optimize:
         # A pass builder keeps pointers into the run that it served, so it cannot serve another.
         with llvm.create_pipeline_tuning_options() as options, llvm.create_pass_builder(target, options) as builder:
             _passes().run(module, builder)
-        with _without_harmful_passes(llvm_ir, machine, products):
-            return emit(target, module)
+        yield module
 
 
 @contextmanager
@@ -123,8 +154,8 @@ def _passes() -> llvm.ModulePassManager:
     return passes
 
 
-@functools.lru_cache(maxsize=16)
-def _target_machine(triple: str, cpu: str, features: str, level: int) -> llvm.TargetMachine:
+@functools.lru_cache(maxsize=32)
+def _target_machine(triple: str, cpu: str, features: str, level: int, thread: int) -> llvm.TargetMachine:
     # Setting up every target takes several times as long as compiling a small kernel.
     if triple == llvm.get_process_triple():
         _initialize_host_target()

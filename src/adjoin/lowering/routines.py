@@ -1,0 +1,74 @@
+"""Makes one *routine* of kernels that differ only in their buffers, as a model's layers do. It is compiled once.
+
+    parallel for i: b[i] = f(a[i])                      call routine(a, b)
+    parallel for j: c[j] = f(b[j])          ->          call routine(b, c)
+
+A routine is a program of its own, whose arrays are the buffers that the kernel has in common with others.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+
+from adjoin.ir import estimate, index
+from adjoin.ir.dtypes import UINT8
+from adjoin.loops import tree
+from adjoin.loops.likeness import Likeness
+from adjoin.loops.tree import Block, Buffer, Call, Kind, LoopProgram, Node
+from adjoin.lowering import storage
+
+
+def share_kernels(program: LoopProgram, lower: Callable[[LoopProgram], LoopProgram]) -> LoopProgram:
+    outlines: dict[Hashable, list[Node]] = defaultdict(list)
+    for node in filter(_may_be_routine, program.nodes):
+        outlines[tuple((len(path), len(block.accesses)) for block, path in tree.blocks([node]))].append(node)
+    candidates = [node for some in outlines.values() if some[1:] for node in some]
+    if not candidates:
+        return program
+    users = Counter(buffer for node in program.nodes for buffer in tree.uses([node]))
+    read = tree.read_in(program.nodes)
+
+    def is_passed(buffer: Buffer) -> bool:
+        return buffer.slot is not None or users[buffer] > 1
+
+    likeness = Likeness(lambda buffer: (is_passed(buffer), buffer.slot is None, buffer in read))
+    classes: dict[Hashable, dict[Node, list[Buffer]]] = defaultdict(dict)
+    for node in candidates:
+        key, buffers = likeness(node)
+        classes[key][node] = list(filter(is_passed, buffers))
+    calls: dict[Node, Node] = {}
+    for equals in (equals for equals in classes.values() if len(equals) > 1):
+        first, passed = next(iter(equals.items()))
+        if not any(buffer.is_register for buffer in passed):
+            routine = lower(_routine(first, passed, read, program))
+            calls |= {node: _call(routine, node, arguments) for node, arguments in equals.items()}
+    return replace(program, nodes=tuple(calls.get(node, node) for node in program.nodes))
+
+
+def _may_be_routine(node: Node) -> bool:
+    """Code with no real loop is as short as a call. A while loop needs the entry, and loops by hand stay as written."""
+    placed = [] if isinstance(node, Block) else list(tree.blocks([node]))
+    has_loop = any(loop.kind is not Kind.VECTOR and loop.most > 1 for _, path in placed for loop in path)
+    return has_loop and not any(block.is_exit or block.by_hand for block, _ in placed)
+
+
+def _routine(kernel: Node, passed: Sequence[Buffer], read: set[Buffer], caller: LoopProgram) -> LoopProgram:
+    """A temporary that is passed stays whole in the caller, which pads its rows."""
+    arrays = {
+        one: replace(one, slot=slot, shape=storage.padded(one, one.shape) if one.slot is None else one.shape)
+        for slot, one in enumerate(passed)
+    }
+    nodes = tree.relocated([kernel], lambda buffer, indices: (arrays.get(buffer, buffer), indices))
+    return LoopProgram(nodes, caller.derived, read_later=frozenset(arrays[one] for one in passed if one in read))
+
+
+def _call(routine: LoopProgram, kernel: Node, arguments: Sequence[Buffer]) -> Call:
+    written = {target for block, _ in tree.blocks([kernel]) for target in block.targets}
+    scratch = []
+    if largest := max(routine.placement.offsets, key=estimate.bytes_of, default=None):
+        scratch = [Buffer(largest.name, (index.of(routine.placement.scratch_bytes),), UINT8)]
+    arrays, read = (*arguments, *scratch), tree.read_in([kernel])
+    uses = tuple((buffer in read, buffer in written or buffer in scratch) for buffer in arrays)
+    return Call((), (), (), routine=routine, arrays=arrays, has_scratch=bool(scratch), uses=uses)
