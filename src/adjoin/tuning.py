@@ -12,6 +12,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Tuning:
     # Compiling
+    fewest_shared: int = 2  # kernels that may equal an earlier one, from which routines repay the search
     least_piece: int = 40_000  # characters of IR for a thread of LLVM. They take ten times as long as starting it
     most_pieces: int = 16  # the longest function is seldom less of the whole
 

@@ -176,7 +176,11 @@ def _slice(key: slice, extent: ir.Expr, tensor: graph.Tensor) -> tuple[ir.Expr, 
         # x[:n - 1] keeps a plain length, which is negative, and so refused, wherever n - 1 would count from the end.
         if is_upper and step == 1 and not index.proves_le(given, 0):
             return given
-        return logic.select(index.lt(given, 0), index.add(extent, given), given)
+        is_negative, assumptions = index.lt(given, 0), tracing.current().assumptions
+        for condition, place in (logic.negate(is_negative), given), (is_negative, index.add(extent, given)):
+            if assumptions and assumptions.assume(condition):
+                return place
+        return logic.select(is_negative, index.add(extent, given), given)
 
     lower, upper = (key.start, key.stop) if step > 0 else (key.stop, key.start)
     low, high = index.maximum(bound(lower, first, False), first), index.minimum(bound(upper, last, True), last)

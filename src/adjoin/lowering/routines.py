@@ -12,6 +12,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
+from adjoin.tuning import TUNING
 from adjoin.ir import estimate, index
 from adjoin.ir.dtypes import UINT8
 from adjoin.loops import tree
@@ -21,11 +22,9 @@ from adjoin.lowering import storage
 
 
 def share_kernels(program: LoopProgram, lower: Callable[[LoopProgram], LoopProgram]) -> LoopProgram:
-    outlines: dict[Hashable, list[Node]] = defaultdict(list)
-    for node in filter(_may_be_routine, program.nodes):
-        outlines[tuple((len(path), len(block.accesses)) for block, path in tree.blocks([node]))].append(node)
-    candidates = [node for some in outlines.values() if some[1:] for node in some]
-    if not candidates:
+    kernels = list(filter(_may_be_routine, program.nodes))
+    outlines = {tuple((len(path), len(block.accesses)) for block, path in tree.blocks([one])) for one in kernels}
+    if len(kernels) - len(outlines) < TUNING.fewest_shared:
         return program
     users = Counter(buffer for node in program.nodes for buffer in tree.uses([node]))
     read = tree.read_in(program.nodes)
@@ -35,11 +34,12 @@ def share_kernels(program: LoopProgram, lower: Callable[[LoopProgram], LoopProgr
 
     likeness = Likeness(lambda buffer: (is_passed(buffer), buffer.slot is None, buffer in read))
     classes: dict[Hashable, dict[Node, list[Buffer]]] = defaultdict(dict)
-    for node in candidates:
+    for node in kernels:
         key, buffers = likeness(node)
         classes[key][node] = list(filter(is_passed, buffers))
     calls: dict[Node, Node] = {}
-    for equals in (equals for equals in classes.values() if len(equals) > 1):
+    # A kernel with no equal is one too. Then only the entry works out where the temporaries between them are.
+    for equals in classes.values():
         first, passed = next(iter(equals.items()))
         if not any(buffer.is_register for buffer in passed):
             routine = lower(_routine(first, passed, read, program))

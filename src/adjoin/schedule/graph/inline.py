@@ -46,6 +46,7 @@ def choose_inlined(
                     is_needed = is_needed or _is_smaller_than_its_sums(tensor, costs)
                 is_cheap = is_cheap and not _is_padded_for_a_window(stage, value, readers[tensor])
                 is_cheap = is_cheap and not _is_joined_for_products(stage, value, readers[tensor])
+                is_cheap = is_cheap and (depths[stage] > 0 or not _is_residual(tensor, costs, readers))
                 # A scan would compute it again at each of its steps.
                 deeper = [reader for reader, _, _ in readers[tensor] if depths[stage] < depths[reader]]
                 is_cheap = is_cheap and not (cost > 1 and deeper and (depths[stage] or not entering.isdisjoint(deeper)))
@@ -135,6 +136,25 @@ def _is_joined_for_products(stage: Compute, value: Expr, readers: Sequence[tuple
     """Whether several contractions read this concatenation. Inlined, each would pack it again."""
     products = sum(_is_packed_factor(*reading) for reading in readers)
     return products > 1 and any(len(pieces.cuts([value], axis)) > 2 for axis in stage.axes[-1:])
+
+
+def _is_residual(
+    tensor: Tensor, inlined: Container[Source], readers: Mapping[Source, Sequence[tuple[Stage, Update, Load]]]
+) -> bool:
+    """Whether several stages read this sum of a large tensor and a contraction that nothing else reads.
+
+    It can be stored in the contraction's stead. Inlined, it would grow by a term with each layer of a model.
+    """
+    if len({reader for reader, _, _ in readers[tensor]}) < 2:
+        return False
+
+    def sources(one: Tensor) -> list[Tensor]:
+        is_own = one is tensor or (one in inlined and len(readers[one]) == 1)
+        return [source for source in one.stage.inputs if is_own and source.shape == tensor.shape]
+
+    ends = [one for one in walk([tensor], sources) if one is not tensor and not sources(one)]
+    sums = (one.stage for one in ends if len(readers[one]) == 1 and isinstance(one.stage, Compute))
+    return len(ends) > 1 and any(contraction.factors(stage.updates[0].values[0], stage.reducer) for stage in sums)
 
 
 def _ends_a_branch(stage: Stage, readers: Sequence[tuple[Stage, Update, Load]], needed: Mapping[Stage, Expr]) -> bool:
