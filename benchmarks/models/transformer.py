@@ -1,6 +1,6 @@
 """The first call of a transformer's training step, as its equal layers grow in number.
 
-    python -m benchmarks.models.transformer [LAYERS ...]
+python -m benchmarks.models.transformer [LAYERS ...]
 """
 
 import argparse
@@ -36,7 +36,9 @@ def training_step(count):
     rng = numpy.random.default_rng(0)
     shapes = {"qkv": (WIDTH, 3 * WIDTH), "out": (WIDTH, WIDTH), "up": (WIDTH, 4 * WIDTH), "down": (4 * WIDTH, WIDTH)}
     shapes |= {"bias": (4 * WIDTH,), "scale": (2, WIDTH), "shift": (2, WIDTH)}
-    layers = [{name: rng.standard_normal(shape, "float32") / 16 for name, shape in shapes.items()} for _ in range(count)]
+    layers = [
+        {name: rng.standard_normal(shape, "float32") / 16 for name, shape in shapes.items()} for _ in range(count)
+    ]
     return adjoin.jit(adjoin.value_and_grad(loss)), (layers, rng.standard_normal((BATCH, LENGTH, WIDTH), "float32"))
 
 

@@ -98,6 +98,12 @@ def test_chains_and_checkpoints_match_numpy(seed):
         CHECKS["chains"](chains, seed)
 
 
+@pytest.mark.parametrize("seed", sweep(range(60), 8))
+def test_equal_and_nearly_equal_layers_match_the_reference(seed):
+    with shown("layers", seed) as program:
+        check_values(program, seed)
+
+
 def rules_of(kind, seed):
     program = program_for(kind, seed)
     with host.use_machine(machine_for(seed)):

@@ -21,7 +21,7 @@ from tests.support.fences import guarded
 from tests.support.processors import as_processor, can_run
 from tests.support.random_chains import Chains, check_chains, with_small_cache
 from tests.support.random_loops import Loops, check_loops
-from tests.support.random_programs import FAMILIES, FLOATS, differentiate, generate
+from tests.support.random_programs import FAMILIES, FLOATS, differentiate, generate, repeated
 from tests.support.random_schedules import REFUSED_WHEN_BUILT, random_schedule
 from tests.support.random_stencils import Stencils, check_stencils
 from tests.support.random_tangents import check_transpose, program_with_tangents
@@ -299,6 +299,9 @@ def program_for(name, seed):
         return Stencils(seed)
     if name == "chains":
         return Chains(seed)
+    if name == "layers":
+        kinds = [kind for kind in CHECKS if kind.endswith(("values", "gradients")) and kind not in GPU_CHECKS]
+        return repeated(program_for(kinds[seed % len(kinds)], seed // len(kinds)))
     if name == "twins":
         return Twins(seed)
     if name.endswith("loops"):
@@ -337,6 +340,7 @@ GPU_CHECKS = {
     for kind in CHECKS
     if not kind.endswith("differences")
 }
+CHECKS["layers"] = check_values
 CHECKS["chains"] = check_chains_on_cpu
 GPU_CHECKS["gpu-loops"] = check_loops_on_gpu
 CHECKS["stencils"] = check_stencils_on_cpu

@@ -241,6 +241,17 @@ def differentiate(program, seed):
     program.add(f"outputs = [{listed(gradients + outputs * (draw.random() < 0.5))}]")
 
 
+def repeated(program):
+    """Three times over, each time on new arrays. The last has one operator changed, so it is only nearly equal."""
+    lines, outputs = [line for line in program.lines if "= size(" in line], []
+    for copy in "abc":
+        *own, last = (re.sub(r"\b[xthdr]\d\w*", rf"\g<0>{copy}", one) for one in program.lines if "= size(" not in one)
+        text = "\n".join(own)
+        lines.append(re.sub(r"(\bt\d+c) \* ", r"\1 + ", text, count=1) if "bool" not in text else text)
+        outputs.append(last.removeprefix("outputs = "))
+    return Program("\n".join([*lines, f"outputs = {' + '.join(outputs)}"]))
+
+
 STEPS = []
 
 

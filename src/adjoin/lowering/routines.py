@@ -12,13 +12,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
-from adjoin.tuning import TUNING
 from adjoin.ir import estimate, index
 from adjoin.ir.dtypes import UINT8
 from adjoin.loops import tree
 from adjoin.loops.likeness import Likeness
 from adjoin.loops.tree import Block, Buffer, Call, Kind, LoopProgram, Node
 from adjoin.lowering import storage
+from adjoin.tuning import TUNING
 
 
 def share_kernels(program: LoopProgram, lower: Callable[[LoopProgram], LoopProgram]) -> LoopProgram:

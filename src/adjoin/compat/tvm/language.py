@@ -80,7 +80,7 @@ def compute(shape: Any, fcompute: Callable[..., Any], name: str = "compute", tag
     return nodes.with_attributes(tags.applied(tag, made), attrs)
 
 
-class ReducingInstruction(TraceError):  # noqa: N818
+class ReducingInstruction(TraceError):
     """Raised by an instruction of Ascend's that poses as a reducer's function, but stands for the whole reduction."""
 
     def __init__(self, name: str, reduce: Callable[[Any, Any, Any], Any]) -> None:
