@@ -44,8 +44,8 @@ class Likeness:
             return self._number(*self._fields(thing))
         return type(thing)(map(self._of, thing)) if isinstance(thing, tuple | frozenset) else (type(thing), thing)
 
-    def _fields(self, thing: Any) -> list[Hashable]:
-        return [type(thing), *(self._of(getattr(thing, name)) for name in _names(type(thing)))]
+    def _fields(self, thing: Any) -> list[Any]:
+        return [type(thing), *(self._of(getattr(thing, name)) for name in _names(thing.__class__))]
 
     def _parts(self, node: Expr) -> tuple[Hashable, ...]:
         seen = self._seen
