@@ -84,7 +84,7 @@ class ScanError(Error, ValueError):
     """A recurrence cannot be computed step by step."""
 
 
-class ScheduleError(Error, ValueError):
+class ScheduleError(Error, ValueError, RuntimeError):
     """A schedule primitive cannot be applied."""
 
 

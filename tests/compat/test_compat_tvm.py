@@ -384,7 +384,7 @@ def test_a_module_shows_its_source_and_times_itself(tvm):
         (lambda tvm, s, args: tvm.build(s, args)(np.ones(7), tvm.nd.empty((7,))), "'x' .* is float64"),
         (lambda tvm, s, args: tvm.build(s, args).time_evaluator("other"), "no function 'other'"),
         (lambda tvm, s, args: tvm.build(s, args).get_source("asm"), "no source in the format 'asm'"),
-        (lambda tvm, s, args: tvm.build(s, args).export_library("f.so"), "tvm.runtime.Module.export_library"),
+        (lambda tvm, s, args: tvm.build(s, args).import_module(None), "tvm.runtime.Module.import_module"),
         (lambda tvm, s, args: tvm.compute((3,), lambda i, j: 0), "one parameter for each axis"),
     ],
 )

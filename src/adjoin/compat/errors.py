@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, ClassVar
+from collections.abc import Callable
+from typing import TYPE_CHECKING, ClassVar, NoReturn
 
 from adjoin.errors import Error
 
@@ -32,6 +33,15 @@ def lacking(name: str) -> str:
     root = name.partition(".")[0]
     dialect = "TVM" if root in ("tvm", "topi") else "AKG" if root == "akg" else "TBE"
     return f"Adjoin's {dialect} dialect does not have {name!r}. Its page docs/{dialect.lower()}.md lists what it has."
+
+
+def refused(name: str) -> Callable[..., NoReturn]:
+    """A function that is lacking, but that a library imports whether or not it calls it."""
+
+    def function(*args: object, **named: object) -> NoReturn:
+        raise MissingNameError(lacking(name))
+
+    return function
 
 
 class Partial:

@@ -22,7 +22,8 @@ _CHECKOUTS = {
     "akg.dim": _REPLACES,
     "impl": _REPLACES,
     "topi": _ADDS,
-    **dict.fromkeys(("topi.generic", "topi.x86", "topi.cuda")),  # schedules, where Adjoin plans
+    **dict.fromkeys(f"topi.{name}" for name in ("generic", *tvm.BACKENDS)),  # schedules, where Adjoin plans
+    "topi.cpp": None,
 }
 
 

@@ -96,6 +96,10 @@ class Expr(Array):
             raise AttributeError("value")  # `__getattr__` then explains
         return self.node.value
 
+    def equal(self, other: Any) -> Any:
+        """`==`, as TVM spells it."""
+        return self == other
+
     def astype(self, dtype: Any, copy: bool = True) -> Expr:
         if len(dtypes.parse_parts(dtype)) == 2:
             return namespace().asarray(self).astype(dtype)  # type: ignore[no-any-return]

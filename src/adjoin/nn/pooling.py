@@ -41,7 +41,7 @@ def sliding(letter: str, slide: Slide, counts_padding: bool = True) -> Window:
     return Window(step, tap, index.sub(slide.position(step, tap), slide.before), count)
 
 
-def _adapted(letter: str, size: ir.Expr, steps: ir.Expr) -> Window:
+def adapted(letter: str, size: ir.Expr, steps: ir.Expr) -> Window:
     """The fewest elements that cover each of `steps` equal parts of the axis."""
     step = ir.Var(letter.lower(), steps)
     taps = index.floordiv(size, steps)
@@ -129,7 +129,7 @@ def _adaptive(kind: str, rank: int) -> Callable[..., Tensor]:
         wanted = list(output_size) if isinstance(output_size, tuple | list) else [output_size] * rank
         counts = for_each_axis("output_size", [1 if count is None else count for count in wanted], rank)
         along = {
-            letter: _adapted(letter, size, size if wanted[at % len(wanted)] is None else index.of(counts[at]))
+            letter: adapted(letter, size, size if wanted[at % len(wanted)] is None else index.of(counts[at]))
             for at, (letter, size) in enumerate(zip(layout[-rank:], x.shape[-rank:], strict=True))
         }
         return pooled(kind, x, layout, along)

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from adjoin import te
+from adjoin import te, topi
 from adjoin.calling import functions
 from adjoin.compat import kernels
 from adjoin.compat.errors import Partial
-from adjoin.compat.tvm import devices
+from adjoin.compat.tvm import devices, externs, schedules
 from adjoin.compat.tvm.devices import Target
 from adjoin.compat.tvm.runtime import Module, Parameter
+from adjoin.driver.program import Program, target_named
 from adjoin.errors import ArgumentError
 from adjoin.ir import graph
 from adjoin.language.tensor import Tensor, listed
@@ -41,12 +44,14 @@ class PrimFunc(Partial):
 
     @cached_property
     def loops(self) -> str:
-        given = [parameter.tensor for parameter in self.parameters]
-        # Scripts print schedules with few of their arguments, or none.
+        # Scripts print schedules with few of their arguments, or none, or with some that are no longer stored whole.
+        moved = {stage for stage, made in self.schedule.decisions.directives.items() if made.is_inline or made.at}
+        given = [parameter.tensor for parameter in self.parameters if parameter.tensor.node.stage not in moved]
         results = [output for stage in self.schedule.decisions.roots for output in stage.outputs]
         inputs = [stage.outputs[0] for stage in graph.stages(results) if isinstance(stage, graph.Input)]
         rest = [Tensor(node) for node in dict.fromkeys([*inputs, *results])]
-        return functions.lower(self.schedule, [*given, *(tensor for tensor in rest if tensor not in set(given))])
+        listed_nodes = {tensor.node for tensor in given}
+        return functions.lower(self.schedule, [*given, *(tensor for tensor in rest if tensor.node not in listed_nodes)])
 
     def script(self) -> str:
         """The loops, in Adjoin's notation."""
@@ -74,7 +79,7 @@ class IRModule:
 
 def create_prim_func(ops: Any, index_dtype_override: Any = None) -> PrimFunc:
     parameters = tuple(map(Parameter.of, listed(ops)))
-    return PrimFunc(te.create_schedule([parameter.tensor for parameter in parameters]), parameters)
+    return PrimFunc(schedules.create_schedule([parameter.tensor for parameter in parameters]), parameters)
 
 
 def lower(inp: Any, args: Any = None, name: str = "main", binds: Any = None, simple_mode: bool = False) -> PrimFunc:
@@ -96,6 +101,39 @@ def _function(inp: Any, args: Any, name: str, binds: Any) -> PrimFunc:
     return PrimFunc(inp, tuple(map(Parameter.of, listed(args))), name)
 
 
+class _Staged:
+    """A function with externs. Before each, compiled code computes its inputs, and its results are then arguments."""
+
+    def __init__(self, schedule: te.Schedule, tensors: list[Tensor], target: str, name: str) -> None:
+        self.name, self._steps, self._device = name, [], devices.device(target)
+        self._inputs = [at for at, tensor in enumerate(tensors) if isinstance(tensor.node.stage, graph.Input)]
+        known = [tensors[at].node for at in self._inputs]
+        filled: list[graph.Tensor] = []
+        for extern in externs.behind(tensor.node.stage for tensor in tensors):
+            # Compiled code also makes the arrays to fill, since it knows the symbolic sizes.
+            blanks = [topi.zeros_like(Tensor(output)).node for output in extern.outputs]
+            wanted, directives = schedule.decisions.applied([*extern.inputs, *blanks])
+            given = [*known, *filled]
+            program = functools.partial(Program, given, wanted, given, target_named(target), directives)
+            self._steps.append((extern, functions.Function(name, program, fills=False)))
+            filled += extern.outputs
+        rest = copy.copy(schedule)
+        rest.decisions = copy.copy(schedule.decisions)
+        rest.decisions.roots = getattr(schedule, "results", schedule.decisions.roots)
+        self._last = functions.build(rest, [*tensors, *map(Tensor, filled)], target, name)
+
+    def __call__(self, *arrays: Any) -> None:
+        filled: list[Any] = []
+        for extern, before in self._steps:
+            made = before(*(arrays[at] for at in self._inputs), *filled)
+            extern.run(made[: len(extern.inputs)], made[len(extern.inputs) :], self._device)
+            filled += made[len(extern.inputs) :]
+        self._last(*arrays, *filled)
+
+    def source(self) -> str:
+        return "\n".join(function.source() for function in (*(before for _, before in self._steps), self._last))
+
+
 def build(
     inputs: Any,
     args: Any = None,
@@ -109,7 +147,9 @@ def build(
     lowered = _function(inputs, args, name, binds)
     chosen = Target(target or Target.current() or "llvm")
     tensors = [parameter.tensor for parameter in lowered.parameters]
-    function = functions.build(lowered.schedule, tensors, devices.core_target(chosen), lowered.name)
+    is_staged = externs.behind(tensor.node.stage for tensor in tensors)
+    make = _Staged if is_staged else functions.build
+    function = make(lowered.schedule, tensors, devices.core_target(chosen), lowered.name)
     module = Module(function, lowered.parameters)
     if chosen.kind.name == "cce":
         kernels.register(lowered.name, module.call_flat)

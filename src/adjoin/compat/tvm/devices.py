@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
 from adjoin.compat.errors import AscendWarning, Partial
 from adjoin.errors import ArgumentError, user_origin
+from adjoin.language.tensor import listed
 from adjoin.runtime.cuda.devices import has_gpu
 
 # The core's target for each kind that can run. TVM's other kinds may be named, since scripts probe for them.
 _CORE_TARGETS = {"llvm": "cpu", "cpu": "cpu", "c": "cpu", "cce": "cpu", "cuda": "cuda", "gpu": "cuda", "nvptx": "cuda"}
+_KEYS = {"llvm": ("cpu",), "c": ("cpu",), "cuda": ("cuda", "gpu"), "nvptx": ("cuda", "gpu")}
 _DEVICE_TYPES = {"cpu": 1, "cuda": 2}  # DLPack's
 
 _entered: ContextVar[tuple[Target, ...]] = ContextVar("entered", default=())
@@ -37,6 +39,7 @@ class Target(Partial):
         self._text, self.host = str(text), host
         self.kind = TargetKind(self._text.split()[0])
         self.target_name = self.kind.name
+        self.keys = _KEYS.get(self.kind.name, (self.kind.name,))
 
     @staticmethod
     def current(allow_none: bool = True) -> Target | None:
@@ -54,6 +57,35 @@ class Target(Partial):
 
     def __repr__(self) -> str:
         return self._text
+
+
+def generic_func(fdefault: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that `.register(key)` replaces inside a target that has that key."""
+    known: dict[str, Callable[..., Any]] = {}
+
+    @functools.wraps(fdefault)
+    def dispatch(*args: Any, **named: Any) -> Any:
+        keys = target.keys if (target := Target.current()) else ()
+        return next((known[key] for key in keys if key in known), fdefault)(*args, **named)
+
+    def register(key: Any, func: Any = None, override: bool = False) -> Any:
+        if func is None:
+            return lambda function: register(key, function, override)
+        if not override and not known.keys().isdisjoint(listed(key)):
+            raise ArgumentError(f"{fdefault.__name__!r} is already registered for {key!r}. Pass override=True.")
+        known.update(dict.fromkeys(listed(key), func))
+        return func
+
+    vars(dispatch).update(register=register, fdefault=fdefault)
+    return dispatch
+
+
+def have_fp16(compute_version: str) -> bool:
+    return have_int8(compute_version) or compute_version == "5.3"
+
+
+def have_int8(compute_version: str) -> bool:
+    return int(compute_version.partition(".")[0]) >= 6
 
 
 def core_target(target: Target) -> str:

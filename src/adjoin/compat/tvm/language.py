@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from adjoin import te, topi
+from adjoin.compat.errors import Partial
 from adjoin.compat.tvm import nodes, tags
 from adjoin.errors import TraceError
 from adjoin.ir import dtypes, graph
@@ -48,8 +49,8 @@ def _apply(name: str, values: Sequence[Expr]) -> Expr:
 
 
 def var(name: str = "tindex", dtype: Any = "int32", span: Any = None) -> Expr:
-    """A size; or, of a float dtype, a number that is passed to the built function."""
-    return te.placeholder((), dtype, name)() if dtypes.parse(dtype).is_float else te.var(name, dtype)
+    """A size; or, if it is no integer, a number that is passed to the built function."""
+    return te.var(name, dtype) if dtypes.parse(dtype).is_integer else te.placeholder((), dtype, name)()
 
 
 def _shape(shape: Any) -> Any:
@@ -93,27 +94,42 @@ def comm_reducer(
 ) -> Callable[..., Any]:
     reducer = te.comm_reducer(fcombine, fidentity, name)
 
-    def reduce(expr: Any, axis: Any = None, where: Any = None) -> Any:
+    def reduce(expr: Any, axis: Any = None, where: Any = None, init: Any = None) -> Any:
         try:
-            return reducer(_typed(expr), axis, where)
+            result = reducer(_typed(expr), axis, where)
         except ReducingInstruction as instruction:
-            return instruction.reduce(expr, axis, where)
+            result = instruction.reduce(expr, axis, where)
+        return result if init is None else fcombine(_like(result, init), result)
 
     return reduce
 
 
-def _total(reducer: Callable[..., Expr]) -> Callable[..., Expr]:
+def _like(result: Any, init: Any) -> Any:
+    return tuple(map(_like, result, init)) if isinstance(result, tuple) else te.const(init, result.dtype)
+
+
+def _total(reducer: Callable[..., Expr], combine: Callable[..., Expr]) -> Callable[..., Expr]:
     """A sum or a product keeps its dtype in TVM, where the core widens integers. Bools are still counted."""
 
-    def total(expr: Any, axis: Any = None, where: Any = None) -> Expr:
+    def total(expr: Any, axis: Any = None, where: Any = None, init: Any = None) -> Expr:
         item = _typed(expr)
         is_integer = isinstance(item, Expr | Tensor) and dtypes.parse(item.dtype).is_integer
-        return reducer(item, axis, where, dtype=item.dtype if is_integer else None)
+        result = reducer(item, axis, where, dtype=item.dtype if is_integer else None)
+        return result if init is None else combine(_like(result, init), result)
 
     return total
 
 
-sum, prod = _total(te.sum), _total(te.prod)
+def _extreme(function: Callable[..., Any]) -> Callable[..., Any]:
+    def extreme(*args: Any, init: Any = None, **named: Any) -> Any:
+        result = function(*args, **named)
+        return result if init is None else function(_like(result, init), result)
+
+    return extreme
+
+
+sum, prod = _total(te.sum, topi.add), _total(te.prod, topi.multiply)
+max, min = _extreme(te.max), _extreme(te.min)
 
 
 def scan(
@@ -171,6 +187,14 @@ def convert(value: Any) -> Any:
     return scalar(value) if isinstance(value, SCALARS) else value
 
 
+class Analyzer(Partial):
+    _stands_for = "tvm.arith.Analyzer"
+
+    def simplify(self, expr: Any, steps: int = 2) -> Any:
+        """An expression is simplified as it is built."""
+        return convert(expr)
+
+
 def _node_class(name: str, test: Callable[[Any], bool], make: Callable[..., Any] | None = None) -> type:
     """One of TVM's classes, as far as `isinstance` and its constructor go."""
     methods = {"__instancecheck__": lambda _, value: test(value)}
@@ -214,5 +238,6 @@ UIntImm = _node_class("UIntImm", lambda value: _is_constant(value, False) and va
 Array = _node_class("Array", _is_array)
 PrimExpr = _node_class("PrimExpr", lambda value: isinstance(value, Expr | StaticSize))
 Var = _node_class("Var", lambda value: isinstance(value, Expr) and isinstance(value.node, ir.Var), var)
+AnySize = _node_class("Any", lambda value: False)  # Relay's unknown size, which no shape here has
 PlaceholderOp = _node_class("PlaceholderOp", lambda value: _is_op(value, graph.Input))
 ComputeOp = _node_class("ComputeOp", lambda value: _is_op(value, graph.Compute))

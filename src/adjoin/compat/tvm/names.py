@@ -12,11 +12,29 @@ from typing import Any
 from adjoin import ops, te, topi
 from adjoin.compat import inert
 from adjoin.compat.akg.buffers import Buffer
+from adjoin.compat.errors import refused
 from adjoin.compat.hybrid import scripts
-from adjoin.compat.tvm import arrays, building, devices, language, nodes, operators, runtime, schedules, tags, testing
+from adjoin.compat.tvm import (
+    arrays,
+    building,
+    devices,
+    externs,
+    indexing,
+    language,
+    nodes,
+    operators,
+    pooling,
+    pytests,
+    runtime,
+    saving,
+    schedules,
+    tags,
+    testing,
+)
 from adjoin.errors import Error
 from adjoin.language.reduction import Axis
 from adjoin.language.tensor import Operation
+from adjoin.schedule import directives
 
 
 def pick(module: ModuleType, names: str | None = None) -> dict[str, Any]:
@@ -25,7 +43,7 @@ def pick(module: ModuleType, names: str | None = None) -> dict[str, Any]:
 
 
 _TENSORS = {"Tensor": te.Tensor, "Operation": Operation, **pick(language, "PlaceholderOp ComputeOp")}
-_SCHEDULES = {"IterVar": Axis, **pick(schedules, "Schedule Stage create_schedule")}
+_SCHEDULES = {"IterVar": Axis, **pick(schedules, "Schedule Stage create_schedule thread_axis")}
 
 _NODES = {
     **pick(language, "IntImm FloatImm PrimExpr Var"),
@@ -33,6 +51,7 @@ _NODES = {
     "UIntImm": language.UIntImm,
     "StringImm": nodes.StringImm,
     "SizeVar": language.Var,
+    "Any": language.AnySize,
     "Select": lambda condition, true_value, false_value: te.if_then_else(condition, true_value, false_value),
     "Cast": lambda dtype, value: te.cast(value, dtype),
     # These are what a symbolic size is made of.
@@ -52,7 +71,8 @@ _LANGUAGE = {
     **pick(topi, "add subtract multiply bitwise_and bitwise_or bitwise_xor bitwise_not"),
     **pick(language, "var placeholder compute comm_reducer scan min_value max_value convert"),
     "tag_scope": tags.tag_scope,
-    **pick(language, "sum prod"),
+    **pick(language, "sum prod max min"),
+    **pick(externs, "extern call_packed"),
     "size_var": language.var,
     "infinity": te.max_value,
     "select": te.if_then_else,
@@ -70,10 +90,14 @@ _DEVICES = {**pick(devices, "device cpu cuda"), "context": devices.device, "gpu"
 _ARRAYS = pick(arrays, "NDArray array empty from_dlpack")
 
 _ARITHMETIC = "add subtract multiply floor_divide floor_mod mod maximum minimum bitwise_and bitwise_or bitwise_xor"
+_ARITHMETIC += " left_shift right_shift"
 
 _TOPI = {
     **pick(topi),
     **pick(operators, "cast take clip arange"),
+    **pick(indexing, "repeat tile shape ndarray_size strided_slice gather gather_nd adv_index one_hot"),
+    **pick(indexing, "sequence_mask reverse_sequence unravel_index layout_transform"),
+    **{f"fast_{name}": getattr(topi, name) for name in ("exp", "erf", "tanh")},
     **pick(operators, "elu QAnnotateKind multiply_compute simulated_quantize_compute internel_lltm"),
     **{name: language.as_in_tvm(getattr(topi, name)) for name in _ARITHMETIC.split()},
     "divide": language.as_in_tvm(language.divide),
@@ -86,7 +110,11 @@ _TOPI = {
 }
 del _TOPI["nn"]
 
-_SCHEDULERS = "injective elemwise broadcast reduce dense softmax pool conv2d_nchw conv2d_nhwc"
+_SCHEDULERS = "injective elemwise broadcast reduce concatenate extern scan lstm dense matmul batch_matmul softmax"
+_SCHEDULERS += " pool pool_grad adaptive_pool conv2d_nchw conv2d_nchw_spatial_pack conv2d_nhwc"
+BACKENDS = ["x86", "cuda", "gpu", "rocm", "arm_cpu", "mali", "bifrost", "adreno", "intel_graphics", "hls"]
+
+_REQUIRED = {kind: kind for kind in ["llvm", "cuda", "nvptx", "opencl", "vulkan", "rocm", "metal"]} | {"gpu": "cuda"}
 
 MODULES: dict[str, Mapping[str, Any] | str] = {
     "tvm": {
@@ -96,6 +124,7 @@ MODULES: dict[str, Mapping[str, Any] | str] = {
         "compile": building.build,
         "build_config": inert.setting,
         "decl_buffer": Buffer,
+        **pick(externs, "register_func get_global_func"),
         "TVMError": Error,
         **{dtype: dtype for dtype in ("int32", "float32")},
     },
@@ -108,8 +137,25 @@ MODULES: dict[str, Mapping[str, Any] | str] = {
     "tvm.make": {"node": nodes.node},
     "tvm.ir_pass": {"Simplify": language.convert},  # an expression is simplified as it is made
     "tvm.tensor": _TENSORS,
-    "tvm.schedule": _SCHEDULES,
-    "tvm.tir": {**_LANGUAGE, **_NODES, **pick(building, "PrimFunc build")},
+    "tvm.schedule": {**_SCHEDULES, **pick(directives, "Split Fuse")},
+    "tvm.driver": pick(building, "lower build"),
+    "tvm.driver.build_module": {**pick(building, "lower build"), "schedule_to_module": building.lower},
+    "tvm.arith": pick(language, "Analyzer"),
+    "tvm.auto_scheduler": {},  # which TOPI's formulas import, and use only for layouts that it rewrote
+    "tvm.contrib": {},
+    "tvm.contrib.cc": pick(saving, "create_shared"),
+    "tvm.contrib.utils": {"tempdir": saving.TempDirectory},
+    "tvm.contrib.util": "tvm.contrib.utils",
+    "tvm.contrib.cblas": {"matmul": externs.cblas_matmul},
+    "tvm.contrib.nvcc": pick(devices, "have_fp16 have_int8"),
+    "tvm.contrib.pickle_memoize": {"memoize": inert.registration},
+    "tvm.tir": {
+        **_LANGUAGE,
+        **_NODES,
+        **pick(building, "PrimFunc build"),
+        "vscale": schedules.vscale,
+        **{name: refused(f"tvm.tir.{name}") for name in ("layout", "bijective_layout")},
+    },
     "tvm.tirx": "tvm.tir",
     "tvm.tir.expr": "tvm.expr",
     "tvm.expr": _NODES,
@@ -123,25 +169,30 @@ MODULES: dict[str, Mapping[str, Any] | str] = {
         **_ARRAYS,
         **_DEVICES,
         **pick(devices, "Device enabled"),
-        "Module": runtime.Module,
+        **pick(runtime, "Module load_module"),
         "Tensor": arrays.NDArray,
         "tensor": arrays.array,
         "const": te.const,
         "convert": language.convert,
     },
     "tvm.runtime.ndarray": "tvm.nd",
-    "tvm.module": {"Module": runtime.Module, "enabled": devices.enabled},
+    "tvm.module": {"Module": runtime.Module, "load": runtime.load_module, "enabled": devices.enabled},
     "tvm.target": {
         "Target": devices.Target,
         "create": devices.Target,
+        "generic_func": devices.generic_func,
         "current_target": devices.Target.current,
         "cuda": lambda *options, **named: devices.Target("cuda"),
         "cce": lambda *options, **named: devices.Target("cce"),
     },
     "tvm.testing": {
         **pick(testing, "assert_allclose check_numerical_grads enabled_targets"),
+        **pick(pytests, "parameter parameters fixture parametrize_targets exclude_targets main"),
+        **{f"requires_{name}": pytests.requires(kind) for name, kind in _REQUIRED.items()},
+        "uses_gpu": inert.registration(),
         "device_enabled": devices.enabled,
     },
+    "tvm.testing.plugin": pick(pytests, "pytest_configure pytest_generate_tests"),
     "tvm.relay": {},
     "tvm.relay.op": {},
     "tvm.relay.op._tensor": pick(operators, "multiply_compute"),
@@ -150,7 +201,13 @@ MODULES: dict[str, Mapping[str, Any] | str] = {
     "tvm.relay.quantize._annotate": pick(operators, "QAnnotateKind simulated_quantize_compute"),
     "tvm.topi": "topi",
     "topi": _TOPI,
-    "topi.nn": {**pick(topi.nn), **pick(operators, "elu flatten leaky_relu pool2d")},
+    **dict.fromkeys(("topi.transform", "topi.reduction", "topi.broadcast", "topi.math", "topi.tensor"), "topi"),
+    "topi.cpp": {},
+    "topi.nn": {
+        **pick(topi.nn),
+        **pick(operators, "elu flatten leaky_relu conv2d_nchw"),
+        **pick(pooling, "pool1d pool2d pool3d adaptive_pool adaptive_pool3d global_pool"),
+    },
     "topi.tag": {
         "ELEMWISE": "elemwise",
         "BROADCAST": "broadcast",
@@ -161,8 +218,10 @@ MODULES: dict[str, Mapping[str, Any] | str] = {
     "topi.util": "topi.utils",
     "topi.generic": {
         "auto_schedule": schedules.create_schedule,
-        **{f"schedule_{kind}": schedules.create_schedule for kind in _SCHEDULERS.split()},
+        **{f"schedule_{kind}": schedules.ready_made for kind in _SCHEDULERS.split()},
+        # A backend's own formulas give the same values.
+        **dict.fromkeys(("conv2d_nchw", "conv2d_nchw_spatial_pack"), operators.tuned_conv2d_nchw),
+        **{name: _TOPI[name] for name in ("cumsum", "cumprod")},
     },
-    "topi.x86": "topi.generic",
-    "topi.cuda": "topi.generic",
+    **{f"topi.{backend}": "topi.generic" for backend in BACKENDS},
 }

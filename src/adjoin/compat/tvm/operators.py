@@ -52,10 +52,14 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = "float32") 
     return topi.arange(start, stop, step, dtype)
 
 
-def pool2d(data: Any, *args: Any, **named: Any) -> Tensor:
-    """The mean of integers is truncated to their dtype."""
-    x, pooled = Tensor(as_node(data)), topi.nn.pool2d(data, *args, **named)
-    return pooled if pooled.dtype == x.dtype else topi.nn.pool2d(x.astype("float64"), *args, **named).astype(x.dtype)
+def conv2d_nchw(Input: Any, Filter: Any, stride: Any, padding: Any, dilation: Any, out_dtype: Any = None) -> Tensor:
+    return topi.nn.conv2d(Input, Filter, stride, padding, dilation, out_dtype=out_dtype or as_node(Input).dtype)
+
+
+def tuned_conv2d_nchw(
+    data: Any, kernel: Any, strides: Any, padding: Any, dilation: Any, out_dtype: Any = "float32"
+) -> Tensor:
+    return conv2d_nchw(data, kernel, strides, padding, dilation, out_dtype)
 
 
 def in_int32(search: Callable[..., Tensor]) -> Callable[..., Tensor]:

@@ -15,9 +15,9 @@ from adjoin.errors import ArgumentError
 
 
 def assert_allclose(actual: Any, desired: Any, rtol: float = 1e-7, atol: float = 1e-7, verbose: bool = True) -> None:
-    """As NumPy's, with an absolute tolerance by default, and without broadcasting."""
+    """As NumPy's, with an absolute tolerance by default, and broadcasting only a `desired` scalar."""
     actual, desired = np.asarray(unwrapped(actual)), np.asarray(unwrapped(desired))
-    if actual.shape != desired.shape:
+    if desired.ndim and actual.shape != desired.shape:
         raise AssertionError(f"the shape is {actual.shape}, but {desired.shape} is wanted")
     np.testing.assert_allclose(actual, desired, rtol=rtol, atol=atol, verbose=verbose)
 

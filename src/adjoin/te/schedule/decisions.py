@@ -47,6 +47,11 @@ class Decisions:
             raise ScheduleError(f"{stage} is not part of this schedule. Pass its .op to te.create_schedule.")
         return self._known[stage]
 
+    @property
+    def stages(self) -> list[Stage]:
+        """Those that the schedule now computes or reads, producers first."""
+        return [stage for part in graph.components(self.roots, self._producers) for stage in part]
+
     def definition(self, stage: Stage) -> Stage:
         return self._definitions.get(stage, stage)
 

@@ -34,14 +34,15 @@ def pair(value: Any, argument: str) -> tuple[int, int]:
     return int(items[0]), int(items[1])
 
 
-def _margins(padding: Any, spans: list[Expr]) -> tuple[Expr, ...]:
-    """The padding at the top, left, bottom and right."""
+def margins(padding: Any, spans: list[Expr]) -> tuple[Expr, ...]:
+    """The padding before each axis, and then that after each: for an image, at the top, left, bottom and right."""
+    count = 2 * len(spans)
     if not isinstance(padding, str):
         widths = sizes.shape(padding, "the padding")
-        if len(widths) in (1, 2, 4):
-            return widths * (4 // len(widths))
+        if len(widths) in (1, len(spans), count):
+            return widths * (count // len(widths))
     elif padding == "VALID":
-        return (index.ZERO,) * 4
+        return (index.ZERO,) * count
     elif padding == "SAME":
         before = [index.floordiv(span, 2) for span in spans]
         return (*before, *(index.sub(span, index.add(half, 1)) for span, half in zip(spans, before, strict=True)))
@@ -61,5 +62,5 @@ def slides(
     ceil_mode: bool = False,
 ) -> dict[str, windows.Slide]:
     """The slides along "H" and "W"."""
-    margins = _margins(padding, list(map(windows.span, taps, dilations)))
-    return windows.slides(image, layout, taps, strides, dilations, margins, ceil_mode)
+    widths = margins(padding, list(map(windows.span, taps, dilations)))
+    return windows.slides(image, layout, taps, strides, dilations, widths, ceil_mode)
