@@ -1,6 +1,6 @@
 """Adjoin: write the mathematics once, and get fused native code for it and its gradient."""
 
-from adjoin import compat, nn, numpy, ops, random, special, te, topi
+from adjoin import compat, debug, nn, numpy, ops, random, special, te, topi
 from adjoin.calling.functions import build, compile, lower
 from adjoin.calling.jit import jit
 from adjoin.calling.transformed import checkpoint, grad, hessian, jacfwd, jacrev, jvp, value_and_grad, vjp, vmap
@@ -22,6 +22,7 @@ __all__ = [
     "compile",
     "cond",
     "custom_gradient",
+    "debug",
     "fori_loop",
     "grad",
     "has_gpu",

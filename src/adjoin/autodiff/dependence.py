@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from adjoin.ir import prints
 from adjoin.ir.expr import Load, postorder
 from adjoin.ir.graph import Tensor, placeholder
 from adjoin.ir.walks import Children, walk
@@ -45,7 +46,8 @@ def reached(outputs: Sequence[Tensor], inputs: Iterable[Tensor]) -> set[Tensor]:
     def given_sources(tensor: Tensor) -> Sequence[Tensor]:
         if not (rule := tensor.stage.rule) or active.isdisjoint(rule.deps):
             return sources(tensor)
-        adjoints = rule.adjoints([head_for(output) if output is tensor else None for output in rule.outputs])
+        with prints.collected():  # the rule is only asked, and does not run
+            adjoints = rule.adjoints([head_for(output) if output is tensor else None for output in rule.outputs])
         return [*(dep for dep, adjoint in zip(rule.deps, adjoints, strict=True) if adjoint), *rule.captured]
 
     active = varying(outputs, inputs)

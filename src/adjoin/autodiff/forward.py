@@ -16,7 +16,7 @@ from adjoin.autodiff.folds import Fold
 from adjoin.autodiff.pullback import add_all, or_zero
 from adjoin.autodiff.pushforward import differentiable, push_forward, scaled
 from adjoin.autodiff.reverse import adjoints, captures_active
-from adjoin.ir import build, graph, reducers, transform
+from adjoin.ir import build, graph, prints, reducers, transform
 from adjoin.ir.expr import Expr, Load, Source
 from adjoin.ir.graph import Compute, GradientRule, Stage, State, Tensor, Update
 from adjoin.ir.walks import walk
@@ -134,15 +134,18 @@ def _of_rule(rule: GradientRule, found: Mapping[Source, Tensor]) -> Tangents:
     stand_ins = [dependence.head_for(dep) if dep in found else None for dep in rule.deps]
     if not any(stand_ins):
         return [None] * len(rule.outputs)
-    made = rule.tangent(stand_ins) if rule.tangent else transposed(rule, stand_ins)
+    with prints.collected() as printed:
+        made = rule.tangent(stand_ins) if rule.tangent else transposed(rule, stand_ins)
     substitute = transform.Substitution({one: found[dep] for one, dep in zip(stand_ins, rule.deps, strict=True) if one})
+    prints.add(substitute.printed(printed))
     return [tangent and substitute([tangent])[0] for tangent in made]
 
 
 def transposed(rule: GradientRule, given: Tangents) -> Tangents:
     """The tangents of a rule's outputs. Adjoints that are linear in the heads have those as their gradient in them."""
     heads = [dependence.head_for(output) if output.dtype.is_float else None for output in rule.outputs]
-    pairs = [(a, tangent) for a, tangent in zip(rule.adjoints(heads), given, strict=True) if a and tangent]
+    with prints.collected():  # no head has a value
+        pairs = [(a, tangent) for a, tangent in zip(rule.adjoints(heads), given, strict=True) if a and tangent]
     linearity.check(rule, [*filter(None, heads)], [adjoint for adjoint, _ in pairs])
     at_zero = transform.Substitution({head: zeros(head) for head in heads if head})
     found = iter(at_zero(adjoints(pairs, [*filter(None, heads)], {}, keeps_apart=False)))

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from adjoin import modes
 from adjoin.calling import functions
 from adjoin.ir import estimate, graph, index, transform, walks
 from adjoin.ir.expr import Load
@@ -14,6 +16,7 @@ from adjoin.language.tensor import Tensor
 
 # Up to here NumPy takes less time than LLVM would. Each step of a scan costs it about as much as this many points.
 _MOST_POINTS, _POINTS_IN_A_STEP = 1 << 20, 1 << 12
+_MOST_POINTS_FOR_A_STAGE = 1 << 15  # LLVM's time grows with their number
 
 
 def evaluate(tensor: graph.Tensor) -> Any:
@@ -37,11 +40,17 @@ def _computed(tensor: graph.Tensor) -> Any:
                 return evaluate(whole)[(*map(index.static, at), ...)]
     reached = list(walks.walk([tensor], lambda t: () if t in t.stage.facts else t.stage.inputs))
     kept = {t: _constant(t) for t in reached if t in t.stage.facts and len(t.stage.outputs) == 1}
-    fresh = [t.stage for t in reached if t not in kept]
-    points = sum(estimate.points(update.axes) for stage in fresh for update in stage.updates)
-    points += sum(_POINTS_IN_A_STEP * estimate.size(s.shape[s.time]) for s in fresh if isinstance(s, State))
+    target = "reference" if is_light([t.stage for t in reached if t not in kept]) else "cpu"
     outputs = [Tensor(node) for node in transform.Substitution(kept)([tensor])]
-    return functions.compile([], outputs, "reference" if points <= _MOST_POINTS else "cpu")()[0]
+    with modes.entered(checks_nan=False):  # one who looks at a value wants to see its NaNs
+        return functions.compile([], outputs, target)()[0]
+
+
+def is_light(stages: Sequence[graph.Stage]) -> bool:
+    """Whether the reference runs them sooner than they could be compiled."""
+    points = sum(estimate.points(update.axes) for stage in stages for update in stage.updates)
+    points += sum(_POINTS_IN_A_STEP * estimate.size(s.shape[s.time]) for s in stages if isinstance(s, State))
+    return points <= max(_MOST_POINTS, _MOST_POINTS_FOR_A_STAGE * len(stages))
 
 
 def _constant(tensor: graph.Tensor) -> graph.Tensor:

@@ -24,7 +24,7 @@ PLAIN_TYPES: set[type] = {np.ndarray, float}
 
 
 class Arrays(Protocol):
-    """What complex numbers and `inplace=` need of each framework, and of NumPy."""
+    """What complex numbers, `inplace=` and `debug` need of each framework, and of NumPy."""
 
     def as_pairs(self, array: Any) -> Any:
         """A complex array as a real one with a last axis of 2, in the same memory where that can be."""
@@ -36,6 +36,9 @@ class Arrays(Protocol):
         """The end of a sentence about it, and what to do."""
 
     def region(self, array: Any) -> Region: ...
+
+    def on_host(self, function: Callable[..., None], arrays: Sequence[Any], what: str) -> None:
+        """Call `function` on NumPy's arrays of their values, whenever they have some. `what` is who needs those."""
 
     def store(self, array: Any, result: Any) -> None:
         """Copy a result into the array, unless the code has written it there."""

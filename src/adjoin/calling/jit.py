@@ -14,14 +14,16 @@ from typing import Any
 import numpy as np
 
 from adjoin import modes
-from adjoin.calling import arrays, frameworks, nested, pairs, resident, scalars, statics
+from adjoin.calling import arrays, eager, frameworks, nested, pairs, resident, scalars, statics
 from adjoin.calling.arguments import Arguments, Named
 from adjoin.calling.arrays import Call
 from adjoin.calling.dynamic import Dynamic
 from adjoin.calling.frameworks import PLAIN_TYPES
 from adjoin.calling.inplace import writing
 from adjoin.calling.traces import Trace, Traces
+from adjoin.captures import owners
 from adjoin.driver.program import Views, target_named
+from adjoin.driver.shapes import Sizes
 from adjoin.errors import ArgumentError
 from adjoin.language import callbacks, modules, nesting
 from adjoin.language.operators import Operators
@@ -126,6 +128,10 @@ class Jitted(statics.Traceable):
         leaves = arguments.leaves
         if self._inplace:
             arguments.check_writable(self._inplace)
+        if mode.is_eager and not owners.is_ours(self._fn):
+            trace = self._traces.eager(arguments, eager.values_of(arguments))
+            call = self._finished(trace, arguments, eager.caller(trace.operator, arguments), {}, {})
+            return call(*[leaf.array for leaf in leaves])
         # The array's own dtype has its byte order too.
         exact = mode, arguments.framework, arguments.key, *[(x.shape, getattr(x.array, "dtype", None)) for x in leaves]
         holds, call = self._bindings.get(exact, _UNBOUND)
@@ -211,23 +217,30 @@ class Jitted(statics.Traceable):
 
     def _bind(self, arguments: Arguments) -> _Binding:
         trace, snapshot, sizes = self._traces.find(arguments)
-        unflatten, leaves, framework = trace.unflatten, arguments.leaves, arguments.framework
-        complex_inputs = [at for at, leaf in enumerate(leaves) if leaf.is_complex]
-        run: pairs.Run
-        if framework == "numpy":
-            unflatten = scalars.converting(unflatten, trace.scalars)
-            call = arrays.returning(arrays.Loader(trace.program, sizes), [leaf.array for leaf in leaves])
-            if not (complex_inputs or trace.complex_outputs or self._inplace):
-                return snapshot.holds, call if unflatten is list else lambda *passed: unflatten(call(*passed))
-            run = lambda passed: call(*passed)  # noqa: E731
-        else:
+        leaves, framework = arguments.leaves, arguments.framework
+        if framework != "numpy":
             run = frameworks.adapter(framework).caller(trace.operator, sizes)
-        own = frameworks.arrays_of(framework)
-        run = pairs.converting(run, own, complex_inputs, trace.complex_outputs)
+            return snapshot.holds, self._finished(trace, arguments, run, sizes, snapshot.arrays)
+        call = arrays.returning(arrays.Loader(trace.program, sizes), [leaf.array for leaf in leaves])
+        if trace.complex_outputs or trace.printer or self._inplace or any(leaf.is_complex for leaf in leaves):
+            return snapshot.holds, self._finished(
+                trace, arguments, lambda passed: call(*passed), sizes, snapshot.arrays
+            )
+        unflatten = scalars.converting(trace.unflatten, trace.scalars)
+        return snapshot.holds, call if unflatten is list else lambda *passed: unflatten(call(*passed))
+
+    def _finished(
+        self, trace: Trace, arguments: Arguments, run: pairs.Run, sizes: Sizes, captured: Mapping[str, Any]
+    ) -> Call:
+        """`run` gives the operator's outputs. The result also prints, writes in place and nests what it returns."""
+        leaves, own = arguments.leaves, frameworks.arrays_of(arguments.framework)
+        unflatten = scalars.converting(trace.unflatten, trace.scalars if arguments.framework == "numpy" else ())
+        run = trace.printer.before(run, own, sizes) if trace.printer else run
+        run = pairs.converting(run, own, [at for at, x in enumerate(leaves) if x.is_complex], trace.complex_outputs)
         if not self._inplace:
-            return snapshot.holds, lambda *passed: unflatten(run(passed))
-        run = writing(run, own, [nesting.show(leaf.path) for leaf in leaves], trace.overwritten, snapshot.arrays)
-        return snapshot.holds, lambda *passed: unflatten([*run(passed), *passed])
+            return lambda *passed: unflatten(run(passed))
+        run = writing(run, own, [nesting.show(leaf.path) for leaf in leaves], trace.overwritten, captured)
+        return lambda *passed: unflatten([*run(passed), *passed])
 
 
 class JittedMethod(Jitted):

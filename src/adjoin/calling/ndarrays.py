@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,10 @@ def region(array: Any) -> Region:
 
 def why_unwritable(array: Any) -> str | None:
     return None if array.flags.writeable else "is read-only. Pass a copy"
+
+
+def on_host(function: Callable[..., None], arrays: Sequence[Any], what: str) -> None:
+    function(*arrays)
 
 
 def store(array: Any, result: Any) -> None:

@@ -8,11 +8,12 @@ from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from adjoin import modes
 from adjoin.calling.arguments import Named, run
 from adjoin.calling.statics import is_frozen
 from adjoin.captures import owners
 from adjoin.errors import TraceError
-from adjoin.ir import build, dtypes, graph
+from adjoin.ir import build, dtypes, graph, prints
 from adjoin.ir.dtypes import FLOAT64, DType
 from adjoin.ir.expr import loads
 from adjoin.language import foreign, nesting, tracing
@@ -49,11 +50,13 @@ def call(fn: Callable[..., Any], named: Named, positional: int, static: set[str]
     default = tracing.default_float_for(filter(None, map(_dtype, data.values())), outer.float_of_integers)
     inner = replace(outer, default_float=default, is_jitted=True)
     writable = {path: leaf for path, leaf in data.items() if path[0] in inplace and _is_writable(leaf, path)}
-    if not writable:  # a write could not be undone, to start again
+    if not writable and not modes.current().is_eager:  # a write or a print could not be undone, to start again
         try:
-            with tracing.entered(replace(inner, shares_arguments=True)):
+            with tracing.entered(replace(inner, shares_arguments=True)), prints.collected() as printed:
                 handles = {path: leaf.copy() for path, leaf in data.items() if isinstance(leaf, Tensor)}
-                return run(fn, named, positional, handles)
+                result = run(fn, named, positional, handles)
+            prints.add(printed)
+            return result
         except tracing.NeedsOwnArguments:
             if outer.shares_arguments:
                 raise

@@ -12,7 +12,7 @@ from adjoin.autodiff import dependence, forward, residuals
 from adjoin.autodiff.reverse import adjoints
 from adjoin.driver.program import Program
 from adjoin.driver.target import Target
-from adjoin.ir import dtypes, graph, narrow, transform
+from adjoin.ir import dtypes, graph, narrow, prints, transform
 from adjoin.ir.expr import Expr, Var
 from adjoin.ir.graph import Tensor
 from adjoin.ir.walks import walk
@@ -22,6 +22,10 @@ from adjoin.once import cached_property
 
 Flags = tuple[bool, ...]
 Derived = TypeVar("Derived")
+_NO_PRINTS = (
+    "in a rule whose derivative PyTorch or JAX takes",
+    "Take it with adjoin.grad or adjoin.jvp, or print in a hook of that framework",
+)
 
 
 def _remembered(method: Callable[..., Derived]) -> Callable[..., Derived]:
@@ -79,8 +83,13 @@ class Operator:
         self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], residuals: int = 0, role: str = "", **fields: Any
     ) -> Operator:
         """`role` is added to its name."""
-        fields = {"given": self._given, "name": self.name + role, "reported": self._reported} | fields
-        return Operator(inputs, outputs, self.target, self._equal, residuals=residuals, **fields)
+        fields = {
+            "target": self.target,
+            "given": self._given,
+            "name": self.name + role,
+            "reported": self._reported,
+        } | fields
+        return Operator(inputs, outputs, equal=self._equal, residuals=residuals, **fields)
 
     @cached_property
     def linked(self) -> Flags:
@@ -105,7 +114,10 @@ class Operator:
         """From the inputs and a tangent for each `needed` one, to the tangent of each output that is `varying`."""
         given = {tensor: _like(tensor, f"{tensor.name}.tangent") for tensor in compress(self.inputs, needed)}
         outputs = [*compress(self.outputs, self.varying(needed))]
-        found = forward.tangents(outputs, {t: stages.converted(one, t.dtype.arithmetic) for t, one in given.items()})
+        with prints.refused(*_NO_PRINTS):
+            found = forward.tangents(
+                outputs, {t: stages.converted(one, t.dtype.arithmetic) for t, one in given.items()}
+            )
         results = [stages.converted(one or forward.zeros(t), t.dtype) for one, t in zip(found, outputs, strict=True)]
         return self.derived([*self.inputs, *given.values()], results, role=".tangent")
 
@@ -119,7 +131,8 @@ class Operator:
         heads = [_like(output, f"d_{output.name}") for output in chosen]
         wanted = [tensor for tensor, is_needed in zip(self.inputs, needed, strict=True) if is_needed]
         seeds = [(t, stages.converted(head, t.dtype.arithmetic)) for t, head in zip(chosen, heads, strict=True)]
-        found = zip(adjoints(seeds, wanted, {}, keeps_apart=bool(self._reported)), wanted, strict=True)
+        with prints.refused(*_NO_PRINTS):
+            found = zip(adjoints(seeds, wanted, {}, keeps_apart=bool(self._reported)), wanted, strict=True)
         gradients = [stages.converted(adjoint, t.dtype) for adjoint, t in found]
         return self.derived([*self.inputs, *heads], gradients, role=".backward")
 

@@ -49,7 +49,7 @@ def common_gpu(target: Target[Any], parameters: Sequence[Parameter], gpus: Seque
 def wait_reason(program: Program) -> str | None:
     """Why each call must wait for the GPU, if it must. A CUDA graph cannot hold such a call."""
     if program.nan_check:
-        return "looks for NaNs, since debug.check_nan or ADJOIN_CHECK_NAN is on. Turn it off"
+        return "looks for NaNs, since ADJOIN_CHECK_NAN is set or debug.check_nan is on. Turn it off"
     if program.messages:
         return "checks an index from data. Keep the index in range with te.min and te.max, so that it needs no check"
     return None
@@ -68,6 +68,22 @@ def refuse_host_arrays_in_graph(parameters: Sequence[Parameter], given: Sequence
                         "change. Move it to the GPU, or pass a float if it is constant."
                     )
             return
+
+
+def downloaded(array: Any, dtype: dtypes.DType, framework: GpuArrays, what: str) -> arrays.Array:
+    """A copy in the host's memory. `what` is who needs it."""
+    gpu = framework.gpu_of(array)
+    assert gpu is not None
+    copy, driver, stream = np.empty(tuple(array.shape), dtype.numpy), devices.get(gpu), framework.stream(gpu)
+    with driver.current():
+        if driver.is_capturing(stream):
+            raise DeviceError(
+                f"a CUDA graph cannot capture {what}, which waits for the GPU. Call it outside the graph."
+            )
+        if copy.nbytes:
+            whole = framework.contiguous(array)
+            driver.download(copy, framework.address(whole), stream)
+    return copy
 
 
 class Call:

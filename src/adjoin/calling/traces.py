@@ -17,6 +17,7 @@ from adjoin.calling.arguments import Arguments, Leaf, run
 from adjoin.calling.arrays import Array
 from adjoin.calling.dynamic import Dynamic, Pattern
 from adjoin.calling.operators import Operator
+from adjoin.calling.printing import Printer
 from adjoin.calling.recompiles import Recompiles
 from adjoin.captures import repeats
 from adjoin.captures.snapshot import Snapshot
@@ -24,7 +25,7 @@ from adjoin.driver import shapes
 from adjoin.driver.shapes import Sizes
 from adjoin.driver.target import Target
 from adjoin.errors import DTypeError, TraceError
-from adjoin.ir import dtypes, graph, index
+from adjoin.ir import dtypes, graph, index, prints
 from adjoin.ir import expr as ir
 from adjoin.language import foreign, nesting, tracing
 from adjoin.language.complexes import Number
@@ -43,6 +44,7 @@ class Trace:
     """`are_named` says that the user named the symbolic sizes in `patterns`.
 
     The operator's outputs are the results, and then the new value of each argument that is written in place.
+    Given the `arrays` of a call, the trace is eager: its inputs have those values, and it serves only that call.
     """
 
     def __init__(
@@ -54,13 +56,13 @@ class Trace:
         target: Target[Any],
         inplace: Collection[str],
         name: str,
+        arrays: Sequence[Array] | None = None,
     ) -> None:
         leaves = arguments.leaves
         names = {size: ir.Var(size) for pattern in patterns for size in pattern if isinstance(size, str)}
-        inputs = [
-            _placeholder(leaf, tuple(names[size] if isinstance(size, str) else index.of(size) for size in pattern))
-            for leaf, pattern in zip(leaves, patterns, strict=True)
-        ]
+        extents = [tuple(names[size] if isinstance(size, str) else index.of(size) for size in one) for one in patterns]
+        is_eager = arrays is not None
+        inputs = [*map(_placeholder, leaves, extents, arrays or [None] * len(leaves))]
         parameters = zip(map(shapes.Parameter.of, inputs), patterns, strict=True)
         self._solver = shapes.Solver([replace(one, shape=one.shape[: len(pattern)]) for one, pattern in parameters])
         values = self._solver.solve([leaf.shape for leaf in leaves])
@@ -76,6 +78,7 @@ class Trace:
             is_jitted=True,
             first_serial=graph.next_serial(),
             captures=self.captures,
+            arguments=frozenset(inputs if is_eager else ()),
         )
         outputs: list[tuple[graph.Tensor, ...]] = []
         self.fixed: list[object] = []  # a key for each result that is not a tensor
@@ -90,7 +93,7 @@ class Trace:
             outputs.append(as_tensor(value).parts)
             return _Result(len(outputs) - 1)
 
-        with tracing.entered(context):
+        with tracing.entered(context), modes.entered(is_eager=is_eager), prints.collected(not is_eager) as printed:
             stand_ins = _stand_ins(passed)
             writable = {x.path: at for at, x in enumerate(leaves) if x.path[0] in inplace and not x.is_scalar}
             returned = {id(stand_ins[path]): at for path, at in writable.items()}
@@ -122,7 +125,9 @@ class Trace:
             name=name,
             reported=modes.reported_nans(),
         )
-        self.program = self.operator.program
+        self.printer = Printer(printed, self.operator) if printed else None
+        if not is_eager:
+            self.program = self.operator.program
 
     def sizes_for(self, leaves: Sequence[Leaf]) -> shapes.Sizes | None:
         """None if the sizes of this call break what the trace assumed."""
@@ -132,14 +137,14 @@ class Trace:
         return {var: values[var] for var in self.program.signature.sizes}
 
 
-def _placeholder(leaf: Leaf, shape: tuple[ir.Expr, ...]) -> graph.Tensor:
+def _placeholder(leaf: Leaf, shape: tuple[ir.Expr, ...], value: Array | None) -> graph.Tensor:
     name = nesting.show(leaf.path)
     if leaf.is_complex:
-        return graph.placeholder(name, shape + pairs.LAST_AXIS, dtypes.parse_parts(leaf.dtype)[0])
+        return graph.placeholder(name, shape + pairs.LAST_AXIS, dtypes.parse_parts(leaf.dtype)[0], value=value)
     if leaf.dtype not in dtypes.BY_NAME:
         known = ", ".join([*dtypes.BY_NAME, "complex64", "complex128"])
         raise DTypeError(f"the array {name!r} is {leaf.dtype}. Convert it to one of {known}.")
-    return graph.placeholder(name, shape, dtypes.parse(leaf.dtype))
+    return graph.placeholder(name, shape, dtypes.parse(leaf.dtype), value=value)
 
 
 def _stand_ins(passed: Sequence[tuple[Leaf, graph.Tensor]]) -> dict[Path, Any]:
@@ -204,6 +209,14 @@ class Traces:
 
     def signatures(self) -> list[str]:
         return list({trace.signature: None for known in [*self._known.values()] for trace, _ in known})
+
+    def eager(self, arguments: Arguments, arrays: Sequence[Array]) -> Trace:
+        arguments.check(self._signature)
+        patterns = [leaf.shape for leaf in arguments.leaves]
+        made = Trace(self._fn, arguments, patterns, True, self._target, self._inplace, self._title, arrays)
+        for capture in made.captures:
+            foreign.check_aligned(arguments.labels, capture.labels)
+        return made
 
     def check_aligned(self, arguments: Arguments) -> None:
         """Their labels, against those of the tables that the function captured."""

@@ -10,7 +10,7 @@ from typing import Any
 from adjoin.calling import frameworks, statics
 from adjoin.calling.jit import Jitted
 from adjoin.errors import ArgumentError, TraceError
-from adjoin.ir import graph, transform
+from adjoin.ir import graph, prints, transform
 from adjoin.ir.expr import Load
 from adjoin.language import nesting, stages, tracing
 from adjoin.language.complexes import Number
@@ -243,7 +243,9 @@ class _Backward(statics.Traceable):
             substitute = transform.Substitution(
                 {old: stages.converted(new, old.dtype) for some in pairs for old, new in some}
             )
-            found = call.pullback(cotangent)
+            with prints.collected() as printed:
+                found = call.pullback(cotangent)
+            prints.add(substitute.printed(printed))
             return nesting.map_leaves(lambda t, _: None if t is None else Tensor(*substitute(t.parts)), found)
 
         self.run = Jitted(pullback, None, set(), None)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cupy
@@ -13,6 +14,7 @@ from adjoin.calling.frameworks import gpu_arrays
 from adjoin.calling.operators import Operator
 from adjoin.calling.regions import Region
 from adjoin.driver.shapes import Sizes
+from adjoin.ir import dtypes
 from adjoin.ir.dtypes import DType
 
 KEEPS_GRAPH_MEMORY = False
@@ -23,12 +25,23 @@ def describe(array: Any, name: str) -> tuple[tuple[int, ...], str]:
     return array.shape, array.dtype.name
 
 
-def call(operator: Operator, sizes: Sizes, arrays: Sequence[Any]) -> list[Any]:
+def caller(operator: Operator, sizes: Sizes) -> Callable[[Sequence[Any]], list[Any]]:
+    return functools.partial(_call, operator, sizes)
+
+
+def _call(operator: Operator, sizes: Sizes, arrays: Sequence[Any]) -> list[Any]:
     key = resident.Call, *sizes.values()
     bound: resident.Call = operator.bindings.get(key) or remember(
         operator.bindings, key, resident.Call(operator.program, sizes, gpu_arrays("cupy"))
     )
     return bound.returning(arrays)
+
+
+def on_host(function: Callable[..., None], arrays: Sequence[Any], what: str) -> None:
+    def copy(array: Any) -> Any:
+        return resident.downloaded(array, dtypes.parse(array.dtype), gpu_arrays("cupy"), what)
+
+    function(*[copy(array) if isinstance(array, cupy.ndarray) else array for array in arrays])
 
 
 def gpu_of(array: Any) -> int:

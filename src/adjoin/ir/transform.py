@@ -6,7 +6,7 @@ import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from adjoin.ir import build, graph, pieces, reducers
+from adjoin.ir import build, graph, pieces, prints, reducers
 from adjoin.ir.expr import Expr, Load, Source, Var
 from adjoin.ir.graph import Compute, GradientRule, Stage, State, Tensor, Update
 from adjoin.ir.rewrite import replace_loads, substitute, substitute_all
@@ -80,13 +80,20 @@ class Substitution:
     """Copies what depends on some tensors, to read others in their place. The user's gradient rules follow along.
 
     If the new tensors have the axes `prefix` in front, so do the copies, which then hold a result for each slice.
-    `is_scan` says that the prefix is a scan's time.
+    `is_scan` says that the prefix is a scan's time, which runs backwards if `is_reversed`.
     """
 
-    def __init__(self, replaced: Mapping[Tensor, Tensor], prefix: tuple[Expr, ...] = (), is_scan: bool = False) -> None:
+    def __init__(
+        self,
+        replaced: Mapping[Tensor, Tensor],
+        prefix: tuple[Expr, ...] = (),
+        is_scan: bool = False,
+        is_reversed: bool = False,
+    ) -> None:
         self.copies: Copies = dict(replaced.items())
         self._prefix, self._lead = prefix, graph.axes_for(prefix)
         self._rules: dict[GradientRule, GradientRule] = {}
+        self._is_reversed = is_reversed
         self._is_scan, self._sequences = is_scan, set(replaced.values())
 
     def adapted(self, stage: Stage) -> Stage:
@@ -107,6 +114,11 @@ class Substitution:
         """What a rule gave for `dep`, as the adjoint of the tensor that the copies read."""
         [result] = self([adjoint])
         return result if dep in self.copies else _sum_leading(result, len(self._lead))
+
+    def printed(self, entries: Sequence[prints.Entry], is_backward: bool = False) -> list[prints.Entry]:
+        """What the copies print, if the originals print these. `is_backward` says that a gradient does."""
+        is_reversed = self._is_reversed != (is_backward and self._is_scan)
+        return prints.loops(self._prefix, prints.mapped(entries, self), is_reversed)
 
     def __call__(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         known = set(self._rules)
@@ -175,14 +187,19 @@ class Substitution:
             stand_ins = [
                 head and inner.stand_in(output, head) for head, output in zip(heads, rule.outputs, strict=True)
             ]
-            parts = zip(rule.adjoints(stand_ins), rule.deps, strict=True)
+            with prints.collected() as printed:
+                parts = zip(rule.adjoints(stand_ins), rule.deps, strict=True)
+            prints.add(inner.printed(printed, is_backward=True))
             return [part and inner.fitted(part, dep) for part, dep in parts]
 
         def tangent(given: Sequence[Tensor | None]) -> list[Tensor | None]:
             assert rule.tangent
             inner, pairs = forked(), zip(given, rule.deps, strict=True)
             stand_ins = [one and (inner.stand_in(dep, one) if dep in self.copies else one) for one, dep in pairs]
-            return [made and inner([made])[0] for made in rule.tangent(stand_ins)]
+            with prints.collected() as printed:
+                found = rule.tangent(stand_ins)
+            prints.add(inner.printed(printed))
+            return [made and inner([made])[0] for made in found]
 
         deps, captured = (tuple(self.copies.get(t, t) for t in group) for group in (rule.deps, rule.captured))
         return GradientRule(rule.name, deps, adjoints, captured, tangent=rule.tangent and tangent)

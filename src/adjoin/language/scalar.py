@@ -153,7 +153,7 @@ class Expr(Array):
         return super().__index__()
 
     def __repr__(self) -> str:
-        is_shown = self.node.reads and not tracing.current().is_jitted and self.is_known
+        is_shown = self.node.reads and tracing.shows_values() and self.is_known
         return str(self._value()) if is_shown else printer.show(self.node)
 
 

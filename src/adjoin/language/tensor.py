@@ -11,6 +11,7 @@ from typing import Annotated, Any, NoReturn, TypeGuard
 
 import numpy as np
 
+from adjoin import modes
 from adjoin.errors import DTypeError, ShapeError, TraceError
 from adjoin.ir import build, dtypes, graph, printer, walks
 from adjoin.language import (
@@ -86,7 +87,7 @@ class Tensor(Array):
         if handle is None or handle._parts != parts or handle._is_mutable:
             handle = _handles[id(parts[0])] = object.__new__(cls)
             handle._parts, handle._aliases, handle._body = parts, None, overwrites.current_body()
-            if not next(_wrapped) % _COUNTED_EVERY:
+            if not next(_wrapped) % _COUNTED_EVERY and not modes.current().is_eager:
                 _check_growth(parts[0])
         return handle
 
@@ -242,7 +243,7 @@ class Tensor(Array):
 
     def __repr__(self) -> str:
         is_stale = self._aliases and self._aliases.stale_since
-        if not tracing.current().is_jitted and not is_stale and self.is_known:
+        if tracing.shows_values() and not is_stale and self.is_known:
             return f"Tensor({np.array2string(self._value(), separator=', ', prefix='Tensor(')}, dtype={self.dtype})"
         return f"the {self.dtype} tensor {sizes.describe(self._parts[0])}"
 

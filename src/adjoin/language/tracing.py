@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
+from adjoin import modes
 from adjoin.ir import graph, logic
 from adjoin.ir.dtypes import FLOAT32, FLOAT64, INT64, DType
 from adjoin.ir.expr import TRUE, Const, Expr, Var
@@ -88,6 +89,11 @@ def decide(condition: Expr) -> bool | None:
     if assumptions is None:
         return None
     return True if assumptions.assume(condition) else False if assumptions.assume(logic.negate(condition)) else None
+
+
+def shows_values() -> bool:
+    """Whether a tensor that has a value prints as that."""
+    return not current().is_jitted or modes.current().is_eager
 
 
 def default_float() -> DType:

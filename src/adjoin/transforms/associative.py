@@ -16,7 +16,7 @@ from typing import Any
 
 from adjoin.captures import repeats
 from adjoin.errors import ArgumentError, ShapeError
-from adjoin.ir import build, estimate, graph, index, logic
+from adjoin.ir import build, estimate, graph, index, logic, prints
 from adjoin.ir.dtypes import INT64, DType
 from adjoin.ir.expr import TRUE, Expr
 from adjoin.language import callbacks, nesting, sizes
@@ -85,7 +85,8 @@ def _dtypes(parts: Sequence[Node]) -> tuple[DType, ...]:
 
 
 def _applied(fn: Callable[[Any, Any], Any], a: Nested, b: Nested) -> dict[nesting.Path, Any]:
-    result = repeats.as_step(fn, lambda: fn(a.filled(), b.filled()))
+    with prints.refused(f"in {_WHAT}, which has no steps in order", "Print its results, or use adjoin.scan"):
+        result = repeats.as_step(fn, lambda: fn(a.filled(), b.filled()))
     return matched(f"{_WHAT} is given", a, "returns", result, "Return the result")
 
 

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from adjoin.errors import ArgumentError, ShapeError
-from adjoin.ir import graph, printer, transform
+from adjoin.ir import graph, index, printer, prints, transform
 from adjoin.ir.expr import Expr
 from adjoin.language import nesting, overwrites, sizes
 from adjoin.language.nesting import Path
 from adjoin.language.scalar import is_integer
 from adjoin.language.tensor import Tensor
+from adjoin.transforms import eager
+from adjoin.transforms.step import Nested
 from adjoin.transforms.values import check_updates, filled, name_of, names_of, tensor_at
 
 
@@ -30,18 +32,28 @@ def vmap(fn: Callable[..., Any], in_axes: Any, out_axes: Any, axis_size: Any, /,
             if axis is not None:
                 stacks[path] = [_in_front(part, axis, path) for part in tensor_at(leaf, path, "mapped").parts]
     size = _common_size(stacks, axis_size)
+    whole = Nested(None, "", {path: (*parts,) for path, parts in stacks.items()})
+
+    def on_slice(one: Nested) -> Any:
+        with overwrites.in_body("the function of vmap"):
+            handles = {path: Tensor(*parts) for path, parts in one.parts.items()}
+
+            def sliced(leaf: Any, path: Path) -> Any:
+                return handles.get(path, leaf)
+
+            given = [v if axes is None else nesting.map_leaves(sliced, v, (name,)) for name, v, axes in named]
+            result = fn(*given[: len(args)], **dict(zip(kwargs, given[len(args) :], strict=True)))
+        check_updates(handles, result)
+        return result
+
+    if eager.runs(fn) and (count := index.static(size)):
+        eager.computed(whole)
+        return _stacked_eagerly([on_slice(eager.row(whole, at)) for at in range(count)], out_axes)
     slices = {s: graph.placeholder(nesting.show(p), s.shape[1:], s.dtype) for p, parts in stacks.items() for s in parts}
-
-    with overwrites.in_body("the function of vmap"):
-        handles = {path: Tensor(*(slices[part] for part in parts)) for path, parts in stacks.items()}
-
-        def sliced(leaf: Any, path: Path) -> Any:
-            return handles.get(path, leaf)
-
-        given = [value if axes is None else nesting.map_leaves(sliced, value, (name,)) for name, value, axes in named]
-        result = fn(*given[: len(args)], **dict(zip(kwargs, given[len(args) :], strict=True)))
-    check_updates(handles, result)
+    with prints.collected() as printed:
+        result = on_slice(whole.with_nodes(slices.values()))
     substitute = transform.Substitution({one: stack for stack, one in slices.items()}, (size,))
+    prints.add(substitute.printed(printed))
     outputs = _with_axes(result, out_axes, ("result",), "out_axes")
     return filled(result, "result", {path: _stacked(substitute, *pair, path) for path, pair in outputs.items()})
 
@@ -103,5 +115,16 @@ def _stacked(substitute: transform.Substitution, leaf: Any, axis: int | None, pa
                 f"out_axes gives None for {nesting.show(path)!r}, but that differs from slice to slice. Give an axis."
             )
         return leaf
+    return _placed(stacks, axis, path)
+
+
+def _stacked_eagerly(results: Sequence[Any], out_axes: Any) -> Any:
+    stacks = eager.stacked("the function of vmap", [eager.computed(Nested.of(one, "result")) for one in results]).parts
+    outputs = _with_axes(results[0], out_axes, ("result",), "out_axes").items()
+    placed = {path: leaf if axis is None else _placed(stacks[path], axis, path) for path, (leaf, axis) in outputs}
+    return filled(results[0], "result", placed)
+
+
+def _placed(stacks: Sequence[graph.Tensor], axis: int, path: Path) -> Tensor:
     at = sizes.axis(axis, len(stacks[0].shape), f"the stacked {nesting.show(path)!r}")
     return Tensor(*(moved(stack, 0, at) if at else stack for stack in stacks))

@@ -8,21 +8,21 @@ from dataclasses import replace
 from typing import Any
 
 from adjoin.bounds.demand import unproved_reads
-from adjoin.captures import repeats
 from adjoin.errors import ArgumentError, DTypeError, ShapeError, user_origin
-from adjoin.ir import build, graph, index, logic, reducers, transform
+from adjoin.ir import build, graph, index, logic, prints, reducers, transform
 from adjoin.ir.dtypes import INT64
 from adjoin.ir.expr import Const, Expr
 from adjoin.ir.graph import FOREVER, GradientRule, Role, Stage
 from adjoin.ir.limits import LARGEST_SIZE
 from adjoin.ir.requirements import required
-from adjoin.language import callbacks, nesting, overwrites, sizes
+from adjoin.language import callbacks, nesting, overwrites, sizes, values
 from adjoin.language.scalar import condition, is_integer, of_index, scalar
 from adjoin.language.tensor import Tensor, as_node, as_tensor
+from adjoin.transforms import eager
 from adjoin.transforms.gates import Gated, gate
 from adjoin.transforms.gradient import ruled
 from adjoin.transforms.scan import Time, scan, steps
-from adjoin.transforms.step import Nested, Node, Step, common_dtypes, converted, matched, trace
+from adjoin.transforms.step import Nested, Node, Step, common_dtypes, converted, matched, trace, traced_once
 
 _NOTHING = Nested.of(None, "xs")
 
@@ -32,15 +32,16 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
 
     Their results have the same nesting and shapes, and take the wider dtype.
     """
-    taken = gate("pred", _condition(pred, "the first argument of adjoin.cond"))()
-    results, copiers = [], []
+    choice = gate("pred", _condition(pred, "the first argument of adjoin.cond"))
+    if eager.runs(true_fun) and values.are_known([choice]):
+        chosen = true_fun if values.value_of(choice) else false_fun
+        return eager.computed(Nested.of(_of_branch(chosen, operands), "result")).filled()
+    taken, results, copiers = choice(), [], []
     for branch, holds in ((true_fun, taken), (false_fun, logic.negate(taken))):
-        callbacks.check(branch, "a branch of adjoin.cond", *["operand"] * len(operands))
-        start = graph.next_serial()
-        with overwrites.in_body("a branch of adjoin.cond"):
-            own = nesting.map_leaves(lambda leaf, _: leaf.copy() if isinstance(leaf, Tensor) else leaf, operands)
-            results.append(branch(*own))
-        copiers.append(Gated(holds, functools.partial(_is_made_after, start)))
+        copiers.append(Gated(holds, functools.partial(_is_made_after, graph.next_serial())))
+        with prints.collected() as printed:
+            results.append(_of_branch(branch, operands))
+        prints.add(copiers[-1].printed(printed))
     first = Nested.of(results[0], "result")
     others = matched("one branch of adjoin.cond gives", first, "the other gives", results[1], "Give both results")
     parts = {}
@@ -49,6 +50,12 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
         yes, no = (copy(converted(one, wanted)) for copy, one in zip(copiers, (value, others[path]), strict=True))
         parts[path] = tuple(map(functools.partial(_selected, taken), yes, no))
     return replace(first, parts=parts).filled()
+
+
+def _of_branch(branch: Callable[..., Any], operands: Sequence[Any]) -> Any:
+    callbacks.check(branch, "a branch of adjoin.cond", *["operand"] * len(operands))
+    with overwrites.in_body("a branch of adjoin.cond"):
+        return branch(*nesting.map_leaves(lambda leaf, _: leaf.copy() if isinstance(leaf, Tensor) else leaf, operands))
 
 
 def _is_made_after(start: int, stage: Stage) -> bool:
@@ -123,24 +130,41 @@ def _while(
 ) -> Any:
     """A scan with no end, whose carry stays as it is once the test has failed."""
     start, what = graph.next_serial(), "adjoin.while_loop"
+
+    def tested(carry: Any) -> Expr:
+        return _condition(test(carry), f"the condition of {what}")
+
+    if eager.runs(user) and values.are_known(Nested.of(init, "carry").nodes):
+        return eager.while_loop(what, lambda carry: bool(Tensor(gate("test", tested(carry)))), body, init, most)
     step = trace(f"the body of {what}", lambda carry, _: (body(carry), None), init, _NOTHING, user)
     with overwrites.in_body(f"the condition of {what}"):
-        holds = repeats.as_step(test, lambda: _condition(test(step.carry.filled()), f"the condition of {what}"))
+        holds, printed_by_test = traced_once(test, lambda: tested(step.carry.filled()))
     inits, carries, updates = step.inits, step.carries, step.updates
     # The count of the steps is one more carry. It also gives the test a time axis, whatever else that reads.
     count = graph.placeholder("steps", (), INT64)
-    holds = logic.both(build.op("lt", count(), index.of(INT64.highest if most is None else most)), holds)  # type: ignore[arg-type]
+    may_step = build.op("lt", count(), index.of(INT64.highest if most is None else most))  # type: ignore[arg-type]
+    holds = logic.both(may_step, holds)
     test_node = gate("test", holds, Role.TEST)
     [enters] = transform.Substitution(dict(zip([count, *carries], [_number(index.ZERO), *inits], strict=True)))(
         [gate("enters", holds)]
     )
     updates = _guarded_invariants(updates, carries, enters(), start)
     counted = [*updates, _number(build.op("add", count(), index.ONE))]
-    made = _following([*carries, count], test_node())(counted)
-    kept = [_selected(test_node(), new, old) for new, old in zip(made, [*carries, count], strict=True)]
 
-    time = Time(FOREVER, reverse=False)
-    histories = steps([*inits, _number(index.ZERO)], [*carries, count], [*kept, test_node], {}, time)
+    def loop(goes: Node, length: Expr, others: Sequence[Node]) -> list[Node]:
+        """The histories of the carries, of the count, and of `others`."""
+        made = _following([*carries, count], goes())(counted)
+        kept = [_selected(goes(), new, old) for new, old in zip(made, [*carries, count], strict=True)]
+        return steps([*inits, _number(index.ZERO)], [*carries, count], [*kept, *others], {}, Time(length, False))
+
+    if printed_by_test or step.printed:  # a loop with no end keeps no history, so they get a scan of their own
+        goes = gate("test", holds)
+        printed = prints.mapped(step.printed, lambda shown: _guarded_invariants(shown, carries, enters(), start))
+        printed = _following(carries, goes()).printed(printed)
+        printed = [*_following(carries, gate("tests", may_step)()).printed(printed_by_test), *printed]
+        control, *shown = loop(goes, prints.room(), [goes, *prints.tensors(printed)])[len(counted) :]
+        prints.add([prints.Block(prints.Kind.WHILE, control, prints.with_tensors(printed, shown))])
+    histories = loop(test_node, FOREVER, [test_node])
     complaint = f"the while loop at {user_origin()} was interrupted. Call the function again."
     last = index.sub(FOREVER, 1)
     has_ended = build.op("lt", required(logic.negate(histories[-1](last)), index.ZERO, complaint), index.ONE)

@@ -11,7 +11,7 @@ from typing import Any
 
 from adjoin.autodiff import forward
 from adjoin.errors import ArgumentError, DTypeError, GradientError, ShapeError
-from adjoin.ir import build, graph, printer
+from adjoin.ir import build, graph, printer, prints, transform
 from adjoin.ir.dtypes import FLOAT64, DType
 from adjoin.language import nesting, sizes, stages, tracing
 from adjoin.language.nesting import Path
@@ -224,7 +224,9 @@ def jacrev(fn: Function, options: Options, /, *args: Any, **kwargs: Any) -> Any:
     rows = {}
     for path, output in call.outputs.items():
         head, for_each = _basis(output.parts[0])
-        found = call.pulled_back([(output.parts[0], head)])
+        with prints.collected() as printed:
+            found = call.pulled_back([(output.parts[0], head)])
+        prints.add(for_each.printed(printed))
         rows[path] = call.like_inputs({at: call.inputs[at].derivative(for_each(parts)) for at, parts in found.items()})
     return (call.like_outputs(rows), *call.aux) if call.aux else call.like_outputs(rows)
 
@@ -235,16 +237,19 @@ def jacfwd(fn: Function, options: Options, /, *args: Any, **kwargs: Any) -> Any:
     blocks: dict[Path, dict[Path, Tensor]] = {path: {} for path in call.outputs}
     for at, variable in call.inputs.items():
         tangent, for_each = _basis(variable.parts[0])
-        for path, parts in call.pushed_forward({variable.parts[0]: tangent}).items():
+        with prints.collected() as printed:
+            found = call.pushed_forward({variable.parts[0]: tangent})
+        prints.add(for_each.printed(printed))
+        for path, parts in found.items():
             last = [moved(part, 0, len(parts[0].shape), len(tangent.shape)) for part in for_each(parts)]
             blocks[path][at] = call.outputs[path].derivative(last)
     jacobian = call.like_outputs({path: call.like_inputs(row) for path, row in blocks.items()})
     return (jacobian, *call.aux) if call.aux else jacobian
 
 
-def _basis(like: graph.Tensor) -> tuple[graph.Tensor, Callable[[Parts], Parts]]:
+def _basis(like: graph.Tensor) -> tuple[graph.Tensor, transform.Substitution]:
     """A stand-in for a unit vector, and what copies the tensors that are made from it, for every such vector."""
     if not like.shape:
-        return gradient.identity(like), list
+        return gradient.identity(like), transform.Substitution({})
     one = graph.placeholder(f"d_{like.name}", like.shape, like.dtype.arithmetic)
     return one, Basis(one)

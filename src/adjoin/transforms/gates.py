@@ -9,10 +9,10 @@ nothing needs the zeros, and skips the work (`schedule/graph/gates.py`).
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from adjoin.ir import build, graph, logic, transform
+from adjoin.ir import build, graph, logic, prints, transform
 from adjoin.ir.expr import Expr, loads
 from adjoin.ir.graph import Input, Role, Stage, State, Tensor
 
@@ -30,6 +30,9 @@ class Gated(transform.Substitution):
 
     def must_copy(self, stage: Stage) -> bool:
         return not isinstance(stage, Input) and self._is_inside(stage)
+
+    def printed(self, entries: Sequence[prints.Entry], is_backward: bool = False) -> list[prints.Entry]:
+        return prints.branch(self._condition, super().printed(entries))
 
     def adapted(self, stage: Stage) -> Stage:
         if isinstance(stage, State):

@@ -16,7 +16,7 @@ from adjoin.autodiff import forward
 from adjoin.autodiff.reverse import adjoints
 from adjoin.captures.contents import is_torch
 from adjoin.errors import DTypeError, GradientError, ShapeError
-from adjoin.ir import build, graph, logic, transform, walks
+from adjoin.ir import build, graph, logic, prints, transform, walks
 from adjoin.ir import expr as ir
 from adjoin.ir.graph import GradientRule, Input
 from adjoin.language import callbacks, nesting, reduction, sizes, stages, tracing
@@ -54,9 +54,12 @@ def gradient(output: Any, inputs: Any, head: Any = None, override: Override | No
     rules = {} if override is None else _rules(override)
     _check_used(result, variables, rules)
     one = graph.placeholder(weights.name, result.shape, weights.dtype) if prefix else weights
-    found = pulled_back([(result, one)], variables, rules)
+    with prints.collected() as printed:
+        found = pulled_back([(result, one)], variables, rules)
     if prefix:
-        found = transform.Substitution({one: weights}, prefix)(found)
+        substitute = transform.Substitution({one: weights}, prefix)
+        found, printed = substitute(found), substitute.printed(printed)
+    prints.add(printed)
     wanted = [a.element if isinstance(a, Expr) else t.dtype for a, t in zip(given, variables, strict=True)]
     gradients = _of_their_own(map(stages.converted, found, wanted), since=start)
     for tensor in gradients:

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from adjoin.errors import ArgumentError, ShapeError
-from adjoin.ir import graph, index, logic, transform
+from adjoin.ir import graph, index, logic, prints, transform
 from adjoin.ir.expr import Expr
 from adjoin.ir.graph import State
 from adjoin.ir.limits import LARGEST_SIZE
 from adjoin.language import callbacks, nesting, sizes
 from adjoin.language.scalar import is_integer
+from adjoin.transforms import eager
 from adjoin.transforms.step import Nested, Node, trace
 
 
@@ -35,9 +36,13 @@ def scan(
         raise ArgumentError(f"checkpoint={checkpoint!r} is not allowed. Give a positive number of steps, or None.")
     sequences = Nested.of(xs, "xs")
     time = Time(_length(sequences, length), bool(reverse))
+    if eager.runs(step) and (count := index.static(time.length)):
+        return eager.scan("the step of adjoin.scan", step, init, sequences, count, time.reverse)
     traced = trace("the step of adjoin.scan", step, init, sequences)
     inits, made = traced.inits, [*traced.updates, *traced.y.nodes]
-    histories = steps(inits, traced.carries, made, traced.slices, time, int(checkpoint or 0))
+    shown = prints.tensors(traced.printed)
+    histories = steps(inits, traced.carries, [*made, *shown], traced.slices, time, int(checkpoint or 0))
+    prints.add(prints.loops([time.length], prints.with_tensors(traced.printed, histories[len(made) :]), time.reverse))
     results = [*map(time.final, inits, histories), *histories[len(inits) :]]
     return traced.result(results), traced.y.with_nodes(results[len(inits) :]).filled()
 
@@ -81,7 +86,7 @@ def steps(
         [state], axes = states[-1].outputs, graph.axes_for(states[-1].shape)
         entering.append(graph.define(carry.name, axes, time.carried(init, state, *axes)))
     replaced = {**slices, **dict(zip(carries, entering, strict=True))}
-    histories = transform.Substitution(replaced, (time.length,), is_scan=True)(made)
+    histories = transform.Substitution(replaced, (time.length,), is_scan=True, is_reversed=time.reverse)(made)
     for state_stage, history in zip(states, histories, strict=False):
         state_stage.tie(history)
     return histories

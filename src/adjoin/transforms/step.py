@@ -8,7 +8,7 @@ from typing import Any
 
 from adjoin.captures import repeats
 from adjoin.errors import ScanError, ShapeError, TraceError
-from adjoin.ir import dtypes, graph, transform
+from adjoin.ir import dtypes, graph, prints, transform
 from adjoin.ir.dtypes import DType
 from adjoin.language import nesting, overwrites, sizes
 from adjoin.language.functions import cast
@@ -66,6 +66,7 @@ class Step:
     updates: list[Node]
     slices: dict[Node, Node]  # the sequence for the placeholder of each of its slices
     y: Nested
+    printed: list[prints.Entry]
 
     def result(self, finals: Iterable[Node]) -> Any:
         last = dict(zip(self.carries, finals, strict=False))
@@ -78,9 +79,8 @@ def trace(what: str, step: Callable[[Any, Any], Any], init: Any, xs: Nested, use
     while True:
         carry = first.placeholders()
         with overwrites.in_body(what):
-            result = repeats.as_step(user or step, lambda: step(carry.filled(), rows.filled()))  # noqa: B023
-        if not isinstance(result, tuple | list) or len(result) != 2:
-            raise TraceError(f"{what} returned {result!r:.80}. Return a pair (carry, y); y may be None.")
+            result, printed = traced_once(user or step, lambda: step(carry.filled(), rows.filled()))  # noqa: B023
+        check_pair(what, result)
         updates = matched(f"{what} is given", carry, "returns", result[0], "Return the carry")
         wider = {path: common_dtypes(first.parts[path], as_tensor(new).parts) for path, new in updates.items()}
         if all(wider[path] == tuple(node.dtype for node in parts) for path, parts in first.parts.items()):
@@ -93,7 +93,23 @@ def trace(what: str, step: Callable[[Any, Any], Any], init: Any, xs: Nested, use
     inits, carries, nodes = ([one[at] for one in triples if one[2] is not one[1]] for at in range(3))
     if hoisted.copies:
         carry, nodes, y = carry.with_nodes(hoisted(carry.nodes)), hoisted(nodes), y.with_nodes(hoisted(y.nodes))
-    return Step(carry, inits, carries, nodes, dict(zip(rows.nodes, xs.nodes, strict=True)), y)
+        printed = hoisted.printed(printed)
+    return Step(carry, inits, carries, nodes, dict(zip(rows.nodes, xs.nodes, strict=True)), y, printed)
+
+
+def traced_once(user: Any, run: Callable[[], Any]) -> tuple[Any, list[prints.Entry]]:
+    """The result of `run`, which calls the `user`'s function for every step of a loop, and what it prints."""
+
+    def collecting() -> tuple[Any, list[prints.Entry]]:
+        with prints.collected() as printed:
+            return run(), printed
+
+    return repeats.as_step(user, collecting)
+
+
+def check_pair(what: str, result: Any) -> None:
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise TraceError(f"{what} returned {result!r:.80}. Return a pair (carry, y); y may be None.")
 
 
 def common_dtypes(a: Parts, b: Parts) -> tuple[DType, ...]:

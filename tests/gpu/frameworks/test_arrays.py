@@ -88,6 +88,19 @@ def test_a_captured_array_is_copied_once(framework, gpu):
     assert gpu.waits == 1
 
 
+def test_values_on_the_gpu_can_be_looked_at(framework, capsys):
+    def step(h, x):
+        adjoin.debug.print("{} {}", h, x)
+        return h + x, None
+
+    total = adjoin.jit(lambda xs, start: adjoin.scan(step, xs[0] + start, xs[1:])[0])
+    assert framework.get(total(framework.put(ramp(3)), 0.5)) == 3.5
+    with adjoin.debug.eager():
+        assert framework.get(total(framework.put(ramp(3)), 0.5)) == 3.5
+    assert adjoin.jit(total, target="cuda")(ramp(3), 0.5) == 3.5
+    assert capsys.readouterr().out == "0.5 1.0\n1.5 2.0\n" * 3
+
+
 def test_the_nan_check_names_the_stage(framework, monkeypatch):
     monkeypatch.setenv("ADJOIN_CHECK_NAN", "1")
     root = adjoin.jit(lambda x, shift: te.compute(x.shape, lambda i: te.sqrt(x[i] + shift), name="root"))

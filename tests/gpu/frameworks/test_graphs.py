@@ -120,6 +120,13 @@ def test_the_nan_check_is_refused(framework, monkeypatch):
         function(x)
 
 
+def test_a_print_is_refused(framework):
+    function, x = adjoin.jit(lambda x: adjoin.debug.print("{}", x) or x + 1), framework.put(ramp(3))
+    function(x)
+    with pytest.raises(DeviceError, match=r"cannot capture debug\.print"), framework.capture():
+        function(x)
+
+
 def shifted_by(table):
     return adjoin.jit(lambda x: x + table)
 

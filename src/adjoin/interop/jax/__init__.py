@@ -70,6 +70,16 @@ def as_complex(pairs: Any) -> Any:
     return jax.lax.complex(pairs[..., 0], pairs[..., 1])
 
 
+def on_host(function: Callable[..., None], arrays: Sequence[Any], what: str) -> None:
+    # JAX would round the others, which are Python's floats, to 32 bits.
+    numbers = {at: array for at, array in enumerate(arrays) if not isinstance(array, jax.Array)}
+
+    def called(*own: Any) -> None:
+        function(*[np.asarray(numbers.get(at, array)) for at, array in enumerate(own)])
+
+    jax.debug.callback(called, *[None if at in numbers else array for at, array in enumerate(arrays)], ordered=True)
+
+
 def why_unwritable(array: Any) -> str:
     return "is JAX's, so it cannot change. Leave it out of inplace=, and return its new value"
 

@@ -12,12 +12,13 @@ from adjoin.calling import frameworks
 from adjoin.calling.operators import Operator
 from adjoin.driver.shapes import Sizes
 from adjoin.errors import TraceError
-from adjoin.interop.torch import autograd, inplace, library, symbolic, tensors
+from adjoin.interop.torch import autograd, inplace, library, symbolic, tensors, values
 from adjoin.interop.torch.bound import Bound, bind
 from adjoin.interop.torch.tensors import PLAIN_TYPES
 
 frameworks.PLAIN_TYPES.update(PLAIN_TYPES)
 region, why_unwritable, store = tensors.region, inplace.why_unwritable, inplace.store
+on_host = values.on_host
 
 
 def as_pairs(array: torch.Tensor) -> torch.Tensor:

@@ -19,7 +19,7 @@ from torch.autograd import forward_ad
 from adjoin import modes
 from adjoin.calling import versions
 from adjoin.captures.snapshot import Snapshot
-from adjoin.interop.torch import objects
+from adjoin.interop.torch import objects, values
 from adjoin.language import nesting
 
 versions.check("torch")
@@ -35,6 +35,7 @@ class _Site:
     fixed: Sequence[Any]
     # These are known once the call has been traced.
     result: _Parted | None = None
+    needs_values: bool = False  # as `adjoin.debug` does, so that no graph can hold it
     returns_objects: bool = False  # that hold tensors, which Dynamo could not put back in them
     captured: Snapshot | None = None
     numbers: tuple[tuple[Any, str, Any], ...] = ()  # as `Snapshot.numbers` gives them
@@ -102,6 +103,8 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     parted = _Parted(objects.taken_apart((args, kwargs)), (torch.Tensor, int, float))
     site = _new_site(objects.name_of(function), parted.nesting, parted.is_passed, *parted.fixed)
     tensors = _in_graph(site, *parted.passed)
+    if getattr(_sites, site).needs_values:
+        return outside_graph(function, args, kwargs)
     if not getattr(_unchanged, site) or _is_rewritten(getattr(_sites, site).numbers):
         return outside_graph(function, args, kwargs)
     result = getattr(_sites, site).result
@@ -137,7 +140,13 @@ def _new_site(function: str, arguments: Any, is_passed: Sequence[bool], *fixed: 
 def _in_graph(name: str, *passed: Any) -> tuple[torch.Tensor, ...]:
     site: _Site = getattr(_sites, name)
     args, kwargs = objects.put_together(_joined(site.arguments, site.is_passed, passed, site.fixed))
-    result = _Parted(site.function(*args, **kwargs), (torch.Tensor,))
+    if site.needs_values:
+        return ()
+    try:
+        result = _Parted(site.function(*args, **kwargs), (torch.Tensor,))
+    except values.NoValuesError:
+        site.needs_values = True
+        return ()
     tensors, result.passed = tuple(result.passed), []
     if nesting.holds(result.fixed, torch.Tensor):
         site.returns_objects, result.fixed = True, []
