@@ -89,7 +89,7 @@ def test_it_prints_what_plain_python_prints(case, way, capsys):
 
 def test_a_long_while_loop_prints_every_step(capsys):
     count = adjoin.jit(lambda n: adjoin.while_loop(lambda i: i < n, lambda i: (debug.print("{}", i), i + 1)[1], 0))
-    for n in 0, 255, 256, 1100:
+    for n in 0, 15, 16, 1100:
         assert shown(capsys, count, np.array(n)) == ("".join(f"{i}\n" for i in range(n)), n)
 
 
@@ -99,7 +99,7 @@ def test_a_loop_that_never_ends_prints_until_it_is_stopped(monkeypatch):
         debug.print("after {}", last)
 
     def write(text):
-        if text == "300":
+        if text == "70":
             signal.raise_signal(signal.SIGINT)
 
     monkeypatch.setattr(sys, "stdout", types.SimpleNamespace(write=write, flush=lambda: None))

@@ -214,3 +214,15 @@ def test_a_mistake_is_explained_at_the_users_line(kind, message, mistake):
     with pytest.raises(kind, match=message) as caught:
         adjoin.jit(mistake)(np.ones(3))
     assert caught.value.origin.file == __file__
+
+
+def test_a_bounded_while_loop_inside_another_has_a_gradient(target):
+    def grown(x, rate):
+        def inner(v):
+            return adjoin.while_loop(lambda u: u < 2 * v, lambda u: u * rate, v, max_steps=9)
+
+        return adjoin.while_loop(lambda v: v < 5, inner, x, max_steps=3)
+
+    slopes = adjoin.jit(adjoin.grad(grown, (0, 1)), target=target)
+    for x, count in (1.0, 4), (0.01, 6), (7.0, 0):  # each outer step takes two inner ones
+        np.testing.assert_allclose(slopes(np.array(x), np.array(1.5)), [1.5**count, x * count * 1.5 ** (count - 1)])

@@ -93,6 +93,7 @@ class _Reverse:
             step: replace(step, name=f"d_{step.name}", dtypes=(step.dtypes[0].arithmetic,), **_AS_ADJOINT)
             for step in part
             if isinstance(step, State) and step.inputs[0] in self.active and step.dtypes[0].is_float
+            if graph.FOREVER not in step.shape  # an inner while loop is on the cycle only by its count of steps
         }
         for state, adjoint in adjoints.items():
             self.add_whole(state.inputs[0], adjoint.outputs[0])

@@ -23,7 +23,7 @@ from adjoin.ir.expr import Expr, Var
 from adjoin.ir.graph import FOREVER, Compute, Input, Stage, Tensor
 from adjoin.loops.show import show_loops
 from adjoin.machine import Gpu, Machine
-from adjoin.runtime import host
+from adjoin.runtime import host, perf
 from adjoin.schedule.directives import Directives
 from adjoin.schedule.request import Request
 
@@ -105,6 +105,8 @@ class Program:
             if kept == request.overwritten:
                 break
             narrowed = replace(narrowed, overwritten=kept)
+        if isinstance(target, CpuTarget) and modes.is_on("ADJOIN_PERF_MAP"):
+            perf.add(self.name, code.library, code.objects)
         checks = replace(self.checks, hazards=(*self.checks.hazards, *(one.hazard for one in variant)))
         signature = replace(self.signature, sizes=(*self.signature.sizes, *request.sizes[len(narrowed.sizes) :]))
         return Executable(code, signature, checks, self.constants, self.messages, direct, bool(laid))

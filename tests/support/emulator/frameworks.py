@@ -56,6 +56,8 @@ class MockTorch(_Streams):
         monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda gpu: self.stream, raising=False)
         monkeypatch.setattr(torch.Tensor, "get_device", lambda tensor: self._gpu_of(tensor))
         monkeypatch.setattr(torch.Tensor, "is_cuda", property(lambda tensor: self._gpu_of(tensor) >= 0))
+        # PyTorch's own guard compares real devices, so it cannot tell these from the host's.
+        monkeypatch.setattr("adjoin.interop.torch.bound.can_repeat", lambda examples: False)
 
     def put(self, array, gpu=0):
         tensor = self._torch.as_tensor(array)
