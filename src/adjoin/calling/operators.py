@@ -83,13 +83,8 @@ class Operator:
         self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], residuals: int = 0, role: str = "", **fields: Any
     ) -> Operator:
         """`role` is added to its name."""
-        fields = {
-            "target": self.target,
-            "given": self._given,
-            "name": self.name + role,
-            "reported": self._reported,
-        } | fields
-        return Operator(inputs, outputs, equal=self._equal, residuals=residuals, **fields)
+        own: dict[str, Any] = {"target": self.target, "given": self._given, "reported": self._reported}
+        return Operator(inputs, outputs, equal=self._equal, residuals=residuals, name=self.name + role, **own | fields)
 
     @cached_property
     def linked(self) -> Flags:

@@ -132,7 +132,7 @@ def _show(
     """`at` has the step of each loop around them. `grow` computes the arrays again, with more of that room."""
     for entry in entries:
         if isinstance(entry, Print):
-            print(entry.text([array_of(tensor)[(*at, ...)] for tensor in entry.tensors]), flush=True)
+            print(entry.text([np.asarray(array_of(tensor)[at]) for tensor in entry.tensors]), flush=True)
         else:
             for step in _steps(entry, lambda entry=entry: array_of(entry.control)[at], grow):  # type: ignore[misc]
                 _show(entry.body, array_of, grow, at + step)

@@ -62,7 +62,7 @@ class Trace:
         names = {size: ir.Var(size) for pattern in patterns for size in pattern if isinstance(size, str)}
         extents = [tuple(names[size] if isinstance(size, str) else index.of(size) for size in one) for one in patterns]
         is_eager = arrays is not None
-        inputs = [*map(_placeholder, leaves, extents, arrays or [None] * len(leaves))]
+        inputs = [_placeholder(leaf, extents[at], arrays[at] if arrays else None) for at, leaf in enumerate(leaves)]
         parameters = zip(map(shapes.Parameter.of, inputs), patterns, strict=True)
         self._solver = shapes.Solver([replace(one, shape=one.shape[: len(pattern)]) for one, pattern in parameters])
         values = self._solver.solve([leaf.shape for leaf in leaves])

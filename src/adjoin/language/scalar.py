@@ -209,7 +209,7 @@ def scalar(value: Any) -> Expr:
             return value._as_scalar()  # type: ignore[no-any-return]
         case np.ndarray() | Foreign():
             raise TraceError(
-                f"a NumPy array of shape {np.shape(value)} is used where one element is needed. "
+                f"a NumPy array of shape {getattr(value, 'shape', '?')} is used where one element is needed. "
                 "Wrap it in te.const, and index that."
             )
     raise TraceError(
