@@ -397,8 +397,9 @@ def test_a_mistake_is_reported_at_the_users_line(tvm, mistake, message):
 # tvm.testing
 
 
-def test_assert_allclose_does_not_broadcast(tvm):
+def test_assert_allclose_broadcasts_only_a_scalar(tvm):
     tvm.testing.assert_allclose([0.0, 1.0], [5e-8, 1.0])
+    tvm.testing.assert_allclose([1.0, 1.0], 1)
     for wrong in ([1.0], [1.0, 1.001]):
         with pytest.raises(AssertionError):
             tvm.testing.assert_allclose([1.0, 1.0], wrong)
@@ -411,6 +412,7 @@ def test_numerical_gradients_tell_right_from_wrong(tvm, rng):
         return np.sum(np.sin(x)) + np.sum(np.maximum(y, 0))
 
     check_grads(function, [x, y], [np.cos(x), [0, 0, 1]])
+    check_grads(function, [x, y], [np.cos(x)])
     check_grads(function, {"y": y, "x": x}, {"y": np.float32([1, 0, 1])}, function(x, y))
     with pytest.raises(AssertionError, match="the gradient for 'x' is"):
         check_grads(function, {"x": x, "y": y}, {"x": 1.2 * np.cos(x)})

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from adjoin import reference
 from adjoin.compat.errors import Partial
 from adjoin.compat.tvm import externs
 from adjoin.errors import ScheduleError
@@ -18,7 +19,6 @@ from adjoin.ir.reducers import Reducer
 from adjoin.language.reduction import Axis
 from adjoin.language.scalar import is_integer
 from adjoin.language.tensor import Operation, listed
-from adjoin.language.values import value_of
 from adjoin.runtime import host
 from adjoin.schedule import directives
 from adjoin.te.schedule import decisions, loops, schedules
@@ -116,9 +116,10 @@ class Schedule(schedules.Schedule, Partial):
             return True
         # No two items tie, since an argmax may give either.
         items = [[build.const(n + at, var.dtype) for at, var in enumerate(reducer.item)] for n in (2, 7, 3, 5)]
-        pairs = zip(fold(items), fold([fold(items[1::2]), fold(items[::2])]), strict=True)
-        values = [[value_of(graph.define("trial", (), value)) for value in pair] for pair in pairs]
-        return all(np.allclose(one, other, rtol=1e-4, equal_nan=True) for one, other in values)
+        trials = *fold(items), *fold([fold(items[1::2]), fold(items[::2])])
+        found = reference.run([graph.define("trial", (), value) for value in trials], {}, {})
+        in_order, regrouped = np.array(found, np.float64).reshape(2, -1)
+        return np.allclose(in_order, regrouped, rtol=1e-4, equal_nan=True)
 
 
 def create_schedule(ops: Any) -> Schedule:

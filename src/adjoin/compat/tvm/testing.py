@@ -37,12 +37,12 @@ def check_numerical_grads(
 ) -> None:
     """Assert that `grad_values` are the gradients of a function with a scalar result, by finite differences.
 
-    The inputs and the gradients are both lists, or both dicts by parameter name. For each gradient of n elements, the
-    distance from the numerical one may be `atol * sqrt(n)` plus `rtol` times the numerical one's length.
+    The inputs and the gradients are both lists, or both dicts by parameter name. An input need not have a gradient. For
+    each of n elements, the distance from the numerical one may be `atol * sqrt(n)` plus `rtol` times that one's length.
     """
     by_name = isinstance(input_values, Mapping)
-    if by_name != isinstance(grad_values, Mapping) or (not by_name and len(input_values) != len(grad_values)):
-        raise ArgumentError("the gradients do not pair up with the inputs. Give two dicts, or two lists of one length.")
+    if by_name != isinstance(grad_values, Mapping) or (not by_name and len(input_values) < len(grad_values)):
+        raise ArgumentError("the gradients do not pair up with the inputs. Give two dicts, or two lists in one order.")
     inputs, claims = (dict(values if by_name else enumerate(values)) for values in (input_values, grad_values))
 
     def evaluate(changed: Mapping[Any, Array]) -> float:
