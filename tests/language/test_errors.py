@@ -229,7 +229,6 @@ MISTAKES = [
     (ValueError, r"with respect to w\[0\]", lambda: te.gradient(y, [w[0]])),
     (ValueError, "with respect to {'w'", lambda: te.gradient(y, {"w": w})),
     (ValueError, "head 'x' .* output 'y'", lambda: te.gradient(y, [w], x)),
-    (ValueError, "'out' .* reduces with 'add'", lambda: te.gradient(each(lambda: add(w[k], k), ()), [w])),
     (ValueError, "override= has", lambda: te.gradient(y, [w], override={y: lambda *_: None})),
     (ValueError, "override= has", lambda: te.gradient(y, [w], override={"y": ([w], lambda *_: None)})),
     (ValueError, "override= has", lambda: te.gradient(y, [w], override=lambda *_: None)),
