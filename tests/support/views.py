@@ -24,7 +24,7 @@ def random_view(array, draw, is_written):
     """Its axes lie in any order, in either direction, with steps and gaps. Equal slices may be one."""
     if not array.ndim:
         return array
-    order = draw.choice([[*range(array.ndim)], draw.sample(range(array.ndim), array.ndim)])
+    order = draw.choice([[*range(array.ndim)], [*range(array.ndim)][::-1], draw.sample(range(array.ndim), array.ndim)])
     steps = [draw.choice([1] * 8 + [-1, 2, -2, 3]) for _ in order]
     spans = [array.shape[at] * abs(step) for at, step in zip(order, steps, strict=True)]
     whole = np.empty([span + draw.choice([0, 0, 1, 5]) for span in spans], array.dtype)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from adjoin.calling import ndarrays, regions
 from adjoin.driver import shapes
 from adjoin.driver.executable import Loaded, Signature
+from adjoin.driver.layouts import Lie
 from adjoin.driver.program import Program, Views
 from adjoin.driver.shapes import Parameter, Sizes
 from adjoin.errors import ArgumentError, DTypeError, OutOfMemoryError
@@ -48,42 +49,50 @@ def _plain(array: Array) -> Array:
         raise shapes.no_room_for_copy(array.shape, array.nbytes) from None
 
 
+class Way(NamedTuple):
+    """To run a call whose arrays lie in one way."""
+
+    loaded: Loaded
+    copied: Sequence[int]  # the positions of the arrays that the code cannot use where they are
+    allocators: Sequence[Callable[[], Array]]  # for the results
+
+    def given(self, arrays: Sequence[Array]) -> Sequence[Array]:
+        return [_plain(a) if at in self.copied else a for at, a in enumerate(arrays)] if self.copied else arrays
+
+
 class Loader:
-    """A program at the sizes of one signature. It is loaded for each way in which its arrays lie, when that is met."""
+    """A program at the sizes of one signature. It is loaded for each way in which its arrays lie, when that is met.
 
-    def __init__(self, program: Program, sizes: Sizes, fills: bool = False) -> None:
+    If it `keeps_order`, a result that comes from transposed arguments is transposed too.
+    """
+
+    def __init__(self, program: Program, sizes: Sizes, fills: bool = False, keeps_order: bool = True) -> None:
         program.checks.run(sizes)
-        self.program, self.sizes, self._fills = program, sizes, fills
-        self.allocators = [
-            memory.allocator(shapes.evaluate(t.shape, sizes), t.dtype.numpy) for t in program.signature.outputs
-        ]
-        self.contiguous: Loaded | None = None
-        self._known: dict[Any, tuple[Loaded, list[int]]] = {}
+        self.program, self.sizes, self._fills, self._keeps_order = program, sizes, fills, keeps_order and not fills
+        self.expected: Way | None = None  # if the last call's arrays were all plain, since the next's seldom differ
+        self._contiguous: Way | None = None
+        self._known: dict[Any, Way] = {}
 
-    def __call__(self, arrays: Sequence[Array]) -> tuple[Loaded, Sequence[Array]]:
-        """The code for these arrays, and what to give it: each array itself, or a plain copy."""
-        loaded, copied = self.find(arrays)
-        if copied:
-            arrays = list(arrays)
-            for at in copied:
-                arrays[at] = _plain(arrays[at])
-        return loaded, arrays
-
-    def find(self, arrays: Sequence[Array]) -> tuple[Loaded, list[int]]:
-        """The code for these arrays, and the positions of those that must be copied."""
+    def find(self, arrays: Sequence[Array]) -> Way:
+        """For the inputs, and after them any outputs that the caller gives."""
         key = tuple([_is_plain(a) or (a.strides, a.flags.aligned, a.dtype.isnative) for a in arrays])
-        return self._known.get(key) or remember(self._known, key, self._load(arrays))
+        way = self._known.get(key) or remember(self._known, key, self._way(arrays))
+        self.expected = way if way is self._contiguous else None
+        return way
 
-    def _load(self, arrays: Sequence[Array]) -> tuple[Loaded, list[int]]:
-        found = views(self.program, arrays)
-        copied = [at for at, array in enumerate(arrays) if at not in found and not _is_plain(array)]
-        if not found:
-            self.contiguous = self.contiguous or self.program.load(self.sizes, self._fills)
-            return self.contiguous, copied
-        # The captured arrays come between the inputs and the outputs.
-        count, captured = len(self.program.signature.inputs), len(self.program.constants)
-        slots = {at + captured * (at >= count): view for at, view in found.items()}
-        return self.program.load(self.sizes, self._fills, slots), copied
+    def _way(self, arrays: Sequence[Array]) -> Way:
+        program = self.program
+        found = views(program, arrays, self._keeps_order)
+        copied = [at for at, a in enumerate(arrays) if not _is_plain(a) and _slot(program, at) not in found]
+        if found:
+            return self._load(found)._replace(copied=copied)
+        self._contiguous = way = self._contiguous or self._load({})
+        return way._replace(copied=copied) if copied else way
+
+    def _load(self, found: Views) -> Way:
+        loaded = self.program.load(self.sizes, self._fills, found)
+        outputs = enumerate(self.program.signature.outputs, len(self.program.request.inputs))
+        return Way(loaded, (), [_allocator(tensor, self.sizes, found.get(slot)) for slot, tensor in outputs])
 
     def no_room(self) -> OutOfMemoryError:
         return shapes.no_room_for_results(self.program.signature.outputs, self.sizes)
@@ -93,14 +102,30 @@ def _is_plain(array: Array) -> bool:
     return array.flags.num & PLAIN == PLAIN and array.dtype.isnative
 
 
-def views(program: Program, arrays: Sequence[Array]) -> Views:
-    """Those that are not contiguous, and that the program reads where they lie."""
-    found = {
-        at: program.lie(array.shape, [stride // array.itemsize for stride in array.strides])
+def _slot(program: Program, position: int) -> int:
+    """The code takes the captured arrays between the inputs and the outputs."""
+    return position if position < len(program.signature.inputs) else position + len(program.constants)
+
+
+def views(program: Program, arrays: Sequence[Array], keeps_order: bool) -> Views:
+    """Those that are not contiguous, and that the program uses where they lie."""
+    lies = {
+        _slot(program, at): program.lie(array.shape, [stride // array.itemsize for stride in array.strides])
         for at, array in enumerate(arrays)
         if not array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative
     }
-    return {at: view for at, view in found.items() if view}
+    found = {slot: lie for slot, lie in lies.items() if lie}
+    return program.with_results(found) if found and keeps_order else found
+
+
+def _allocator(tensor: Parameter, sizes: Sizes, lie: Lie | None) -> Callable[[], Array]:
+    shape = shapes.evaluate(tensor.shape, sizes)
+    if lie is None:
+        return memory.allocator(shape, tensor.dtype.numpy)
+    order = [axis.position for axis in reversed(lie.layout)]
+    order += [at for at in range(len(shape)) if at not in order]
+    allocate, back = memory.allocator(tuple(shape[at] for at in order), tensor.dtype.numpy), np.argsort(order).tolist()
+    return lambda: allocate().transpose(back)
 
 
 def returning(loader: Loader, examples: Sequence[Array]) -> Callable[..., list[Array]]:
@@ -108,11 +133,11 @@ def returning(loader: Loader, examples: Sequence[Array]) -> Callable[..., list[A
 
     An output that the code writes in place is not new: it is its input, or a plain copy of that.
     """
-    allocators = loader.allocators
 
     def call(*arrays: Array) -> list[Array]:
         """The launcher sees whether they are contiguous, in far less time than Python would."""
-        if loaded := loader.contiguous:
+        if way := loader.expected:
+            loaded, _, allocators = way
             try:
                 results = [allocate() for allocate in allocators]
             except MemoryError:
@@ -125,8 +150,8 @@ def returning(loader: Loader, examples: Sequence[Array]) -> Callable[..., list[A
         return by_layout(*arrays)
 
     def by_layout(*arrays: Array) -> list[Array]:
-        loaded, given = loader(arrays)
-        own = loaded.executable.overwritten
+        loaded, _, allocators = way = loader.find(arrays)
+        given, own = way.given(arrays), loaded.executable.overwritten
         try:
             results = [given[own[at]] if at in own else allocate() for at, allocate in enumerate(allocators)]
         except MemoryError:
@@ -145,8 +170,10 @@ def filling(loader: Loader) -> Callable[[Sequence[Array], Sequence[Array]], None
 
     def call(inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         _check_outputs(signature, inputs, outputs)
-        loaded, given = loader(inputs if is_staged else [*inputs, *outputs])
-        written = [allocate() for allocate in loader.allocators] if is_staged else given[len(inputs) :]
+        arrays = inputs if is_staged else [*inputs, *outputs]
+        loaded, _, allocators = way = loader.find(arrays)
+        given = way.given(arrays)
+        written = [allocate() for allocate in allocators] if is_staged else given[len(inputs) :]
         if code := loaded.run(*given[: len(inputs)], *written):
             raise loaded.executable.error(code)
         for out, result in zip(outputs, written, strict=True):

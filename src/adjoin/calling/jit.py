@@ -204,9 +204,8 @@ class Jitted(statics.Traceable):
             return gpu, {}
         own = frameworks.arrays_of(arguments.framework)
         real = [own.as_pairs(leaf.array) if leaf.is_complex else leaf.array for leaf in arguments.leaves]
-        return gpu, arrays.views(
-            trace.program, [a if type(a) is np.ndarray else own.region(a).as_array() for a in real]
-        )
+        placed = [a if type(a) is np.ndarray else own.region(a).as_array() for a in real]
+        return gpu, arrays.views(trace.program, placed, keeps_order=arguments.framework == "numpy")
 
     def _named(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Named:
         names = [*self._names, *(f"{self._rest}[{at}]" for at in range(len(args) - len(self._names)))]

@@ -18,6 +18,7 @@ from typing import NamedTuple
 from adjoin.ir import index, printer
 from adjoin.ir.expr import Expr, Source, Var
 from adjoin.ir.limits import LARGEST_SIZE
+from adjoin.schedule.graph.orders import inherited_orders
 from adjoin.schedule.request import Request, View
 from adjoin.tuning import TUNING
 
@@ -83,6 +84,16 @@ def laid_out(request: Request, layouts: Layouts) -> Request:
     views = {slot: _view(tensors[slot], layout, sizes) for slot, layout in layouts}
     views |= {len(request.inputs) + output: views[at] for output, at in request.overwritten.items() if at in views}
     return replace(request, sizes=tuple(sizes), views=views) if views else request
+
+
+def of_results(request: Request, layouts: Layouts) -> dict[int, Lie]:
+    """By their slots, the new results that are best not row-major, since they come from transposed arguments."""
+    orders = inherited_orders(laid_out(request, layouts), request.outputs)
+    return {
+        len(request.inputs) + at: Lie(tuple(map(Axis, reversed(orders[tensor]))), ())
+        for at, tensor in enumerate(request.outputs)
+        if tensor in orders and at not in request.overwritten
+    }
 
 
 def _view(tensor: Source, layout: Layout, sizes: list[Var]) -> View:

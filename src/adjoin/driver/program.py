@@ -84,6 +84,7 @@ class Program:
         self.nan_check = nans.Check(self.request, self._host, residuals, target, reported) if reported else None
         self._choose = variants.Chooser(stages, self.signature.sizes, self._host)
         self._executables: dict[tuple[Machine, Variant, Layouts], Executable] = {}
+        self._results: dict[Layouts, Views] = {}
 
     def executable(self, gpu: Gpu | None = None, sizes: Sizes | None = None, views: Views = _NO_VIEWS) -> Executable:
         """For the program's own target; or, given its model, for the GPU that a call's arrays are on.
@@ -118,6 +119,12 @@ class Program:
         found = layouts.lie(shape, strides)
         # A hand schedule has chosen its loops for rows that are contiguous.
         return None if self.request.directives and not layouts.keeps_rows(found.layout, shape) else found
+
+    def with_results(self, views: Views) -> Views:
+        """`views`, and how the results should lie for a caller that allows them any order of axes."""
+        if (laid := _layouts(views)) not in self._results:
+            self._results[laid] = layouts.of_results(self.request, laid)
+        return {**views, **self._results[laid]}
 
     def load(self, sizes: Sizes, fills: bool = False, views: Views = _NO_VIEWS) -> Loaded:
         """With the two aids that need the graph: the search for a NaN, and the name of what takes too much memory.

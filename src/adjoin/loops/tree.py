@@ -37,6 +37,7 @@ class Buffer(Source):
     is_twin: bool = False  # whether it is computed again, for readers that come late
     scope: str = "global"  # the memory that the user asked for
     strides: tuple[Expr, ...] | None = None
+    is_transposed: bool = False  # whether its axes are in another order than its tensor's, since an argument's are
 
     def __call__(self, *indices: Expr) -> Load:
         return Load(self, indices)

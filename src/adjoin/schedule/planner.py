@@ -10,7 +10,7 @@ from adjoin.ir import estimate, index
 from adjoin.ir.cycles import Cycle
 from adjoin.ir.graph import FOREVER
 from adjoin.schedule import segments
-from adjoin.schedule.cpu import batch_lanes, contractions, hoist, short_rows, spills, tasks
+from adjoin.schedule.cpu import batch_lanes, contractions, crossings, hoist, short_rows, spills, tasks
 from adjoin.schedule.gpu import contractions as gpu_contractions
 from adjoin.schedule.gpu import fuse as gpu_fuse
 from adjoin.schedule.gpu import tasks as gpu_tasks
@@ -58,6 +58,7 @@ CPU = Pipeline(
         batch_lanes.put_batch_in_lanes,
         in_place.update_carries_in_place,
         contractions.tile_contractions,
+        crossings.transpose_crossings,
         hoist.hoist_invariants,  # before fusion, which then places what was hoisted
         step_loops.find_step_loops,  # before fusion, which could tie two scans together
         step_loops.transpose_step_reads,

@@ -20,6 +20,10 @@ class View:
     axes: tuple[int, ...]  # those along which the address moves, outermost first
     strides: tuple[Expr, ...]  # of those, in elements
 
+    @property
+    def is_transposed(self) -> bool:
+        return list(self.axes) != sorted(self.axes)
+
 
 @dataclass(frozen=True)
 class Request:

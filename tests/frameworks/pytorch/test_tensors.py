@@ -3,6 +3,7 @@
 import gc
 import sys
 import weakref
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from torch.testing import assert_close
 
 import adjoin
 from adjoin import te, topi
+from adjoin.calling import arrays
 from adjoin.runtime import memory
 from tests.support.torch_cases import (
     Layer,
@@ -176,6 +178,41 @@ def test_a_tensor_whose_storage_was_freed_is_refused():
     x.untyped_storage().resize_(0)
     with pytest.raises(adjoin.Error, match="was freed"):
         square(x)
+
+
+@pytest.mark.parametrize("key", [np.s_[2:], np.s_[2:, 2:]])
+def test_a_view_whose_storage_was_freed_is_refused(key):
+    x = torch.ones(70, 70)
+    view = x[key]
+    square(view)
+    x.untyped_storage().resize_(0)
+    with pytest.raises(adjoin.Error, match="was freed"):
+        square(view)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: x.contiguous(memory_format=torch.channels_last),
+        lambda x: torch.cat([x, x * torch.nan], 3)[..., :11],
+        lambda x: x[:1].expand(3, -1, -1, -1),
+    ],
+)
+def test_large_views_are_read_where_they_lie_in_both_passes(view):
+    def step(function, x, head):
+        y = function(x)
+        return y, *torch.autograd.grad(y, x, head)
+
+    def function(x):
+        return x * x - x.sum((0, 2, 3))[:, None, None]
+
+    jitted = adjoin.jit(function)
+    for _ in range(2):  # the second call takes the quick way
+        x, head = (view(torch.randint(-9, 10, (3, 19, 7, 11)).float()) for _ in range(2))
+        with mock.patch.object(arrays, "_plain", None), mock.patch.object(torch.Tensor, "copy_", None):
+            got = step(jitted, x.requires_grad_(), head)
+        torch.testing.assert_close(got, step(function, x, head), rtol=0, atol=0)
+        assert got[0].is_contiguous()
 
 
 def test_mixed_kinds_modules_and_captured_tensors_are_refused():

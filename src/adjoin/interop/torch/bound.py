@@ -45,7 +45,7 @@ class Bound:
 
     @cached_property
     def _loader(self) -> arrays.Loader:
-        return arrays.Loader(self.operator.program, self.sizes)
+        return arrays.Loader(self.operator.program, self.sizes, keeps_order=False)
 
     @cached_property
     def _on_host(self) -> tensors.Kernel:

@@ -36,15 +36,14 @@ def can_repeat(examples: Sequence[torch.Tensor]) -> bool:
 
 def repeat(loader: arrays.Loader, examples: Sequence[torch.Tensor]) -> Repeat | None:
     """The code has just run on `examples`. The function gives None for other kinds of tensor, or in other modes."""
-    loaded, copied = loader.find([*map(call, tensors.input_readers(loader), examples)])
+    loaded, copied, allocators = loader.find([*map(call, tensors.input_readers(loader), examples)])
     outputs = loaded.executable.signature.outputs
     is_empty = any(0 in shapes.evaluate(output.shape, loaded.sizes) for output in outputs)
     if not loaded.takes_addresses or is_empty or copied:
         return None
     sizes, strides = [list(t.shape) for t in examples], [list(t.stride()) for t in examples]
     are_alike = _TensorGuards(*examples, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check
-    run, allocators = loaded.run, loader.allocators
-    wrappers = [tensors.wrapper(output.dtype) for output in outputs]
+    run, wrappers = loaded.run, [tensors.wrapper(output.dtype) for output in outputs]
     views = [at for at, tensor in enumerate(examples) if tensor.storage_offset() or not tensor.is_contiguous()]
 
     def again(inputs: Sequence[torch.Tensor]) -> list[torch.Tensor] | None:

@@ -34,6 +34,8 @@ class Tiles:
         if isinstance(main, TiledContraction) and not group.scans:
             return main.height if axis in main.rows[-1:] else 1
         vector = self.vectors[main]
+        if axis in group.crossed:
+            return TUNING.transposed_side
         if vector is None or vector.axis is not axis:
             return 1
         if self._transposes_time():
@@ -64,6 +66,8 @@ class Tiles:
                 return self._filling(index.ONE, axes, largest)
         elif group.is_chain:
             return self._of_chain(axes, largest)
+        elif group.crossed:
+            return self._of_transposes(axes, largest)
         elif len(group.nests) == 1:
             return self._of_accumulators()
         elif group.contractions:
@@ -82,6 +86,12 @@ class Tiles:
             wide = index.minimum(index.floordiv(self.machine.l2_bytes // 2, footprint), TUNING.widest_strip)
             room = index.maximum(room, index.minimum(wide, axis.size))
         return self._filling(room, axes, largest)
+
+    def _of_transposes(self, axes: list[Var], largest: Mapping[Var, Expr]) -> dict[Var, Expr]:
+        """Both sides of a tile are long enough for the prefetcher, and all of it stays in the second cache."""
+        footprint = index.add(*self._footprints().values(), 1)
+        room = index.floordiv(self.machine.l2_bytes // TUNING.transposed_share, footprint)
+        return self._filling(room, sorted(axes, key=self.group.crossed.__contains__), largest)
 
     def _of_chain(self, axes: list[Var], largest: Mapping[Var, Expr]) -> dict[Var, Expr]:
         """The temporaries stay in the second cache, or else are as large as the operands that each tile fetches."""

@@ -20,7 +20,7 @@ from adjoin.ir.walks import walk
 from adjoin.loops.notes import Note
 from adjoin.loops.tree import STATUS, Block, Buffer
 from adjoin.schedule.directives import Directives
-from adjoin.schedule.graph import gates, inline, overwrites, placement
+from adjoin.schedule.graph import gates, inline, orders, overwrites, placement
 from adjoin.schedule.nests.nest import Nest
 from adjoin.schedule.request import Request, View
 
@@ -33,7 +33,8 @@ class Translation:
 
 
 def translate_stages(request: Request) -> Translation:
-    results = _distinct(request)
+    inherited = {t: _dense(t, axes) for t, axes in orders.inherited_orders(request, request.outputs).items()}
+    results = _distinct(request, inherited)
     slots: dict[Source, int] = {tensor: slot for slot, tensor in enumerate([*request.inputs, *results])}
     slots |= {results[-1]: STATUS} if request.has_status else {}
     stages = graph.stages(results)
@@ -44,18 +45,26 @@ def translate_stages(request: Request) -> Translation:
     forced = placement.must_inline(stages, set(results), directives, scans)
     needed = gates.where_needed(stages, stored)
     inlined = inline.choose_inlined(stages, stored, forced, scans, needed)
-    translator = _Translator(inlined, slots, request.views, scans, directives, needed)
+    views = {tensor: view for tensor, view in inherited.items() if slots.keys().isdisjoint(tensor.stage.outputs)}
+    views |= {tensor: request.views[slot] for tensor, slot in slots.items() if slot in request.views}  # type: ignore[misc]
+    translator = _Translator(inlined, slots, views, scans, directives, needed)
     nests = {stage: translator.nests(stage) for stage in stages}
     if request.has_status:
         nests[results[-1].stage] = [Nest((), (nests[results[-1].stage][0].blocks[0].noting(Note.CHECK),))]
     return Translation(nests, translator.times, directives)
 
 
-def _distinct(request: Request) -> list[Tensor]:
-    """Each result needs a stage of its own to fill it. That of a view is a plain store, which nothing reads."""
+def _dense(tensor: Tensor, axes: tuple[int, ...]) -> View:
+    return View(axes, _row_major([tensor.shape[at] for at in axes]))
+
+
+def _distinct(request: Request, inherited: Mapping[Tensor, View]) -> list[Tensor]:
+    """Each result needs a stage of its own to fill it. A view gets a plain store, unless the stage lies as it does."""
     results: dict[Tensor, None] = {}
     for slot, tensor in enumerate(request.outputs, len(request.inputs)):
-        needs_copy = tensor in results or isinstance(tensor.stage, Input | State) or slot in request.views
+        needs_copy = tensor in results or isinstance(tensor.stage, Input | State)
+        if view := request.views.get(slot):
+            needs_copy = needs_copy or view != inherited.get(tensor) or len(tensor.stage.outputs) > 1
         results[graph.tabulate(tensor.name, tensor.shape, tensor) if needs_copy else tensor] = None
     return list(results)
 
@@ -65,7 +74,7 @@ class _Translator:
         self,
         inlined: Container[Source],
         slots: Mapping[Source, int],
-        views: Mapping[int, View],
+        views: Mapping[Tensor, View],
         scans: Sequence[Cycle],
         directives: Mapping[Stage, Directives],
         needed: Mapping[Stage, Expr],
@@ -80,7 +89,7 @@ class _Translator:
                 self._rings[stage].add(sum(extent is not index.ONE for extent in stage.shape[: scan.time[stage]]))
         self.times = {scan: Var("t", scan.length) for scan in scans}
         self._inlined, self._slots, self._directives, self._needed = inlined, slots, directives, needed
-        self._views = {tensor: views[slot] for tensor, slot in slots.items() if slot in views}
+        self._views = views
         self._buffers: dict[Source, Buffer] = {}
 
     def _as_stored(self, tensor: Tensor, items: Sequence[Node]) -> tuple[Node, ...]:
@@ -106,6 +115,7 @@ class _Translator:
                 is_twin=is_twin,
                 scope=scope,
                 strides=strides,
+                is_transposed=bool(view and view.is_transposed),
             )
         return self._buffers[tensor]
 
@@ -133,7 +143,7 @@ class _Translator:
         scans = self._scans[stage] if graph.FOREVER in stage.shape else []
         times = {scan.time[stage]: self.times[scan] for scan in scans}
         whole = [times.get(at, axis) for at, axis in enumerate(graph.axes_for(stage.shape))]
-        axes = _without_units(whole, stage.shape)
+        axes = self._as_stored(stage.outputs[0], whole)
         first = tuple(build.cast(value, t.dtype) for value, t in zip(stage.reducer.identity, targets, strict=True))
         return Nest(axes, (Block(targets, axes, first, stages=(stage.name,)),), tuple(times.values()))
 

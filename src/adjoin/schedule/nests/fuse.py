@@ -196,7 +196,8 @@ def fuse_tiles(nests: Sequence[Nest], segment: Segment) -> list[Group]:
             has_tiles = has_tiles and not _streams_an_operand(fused, contraction)
             return has_tiles and _keeps_threads_busy(fused, [Group(first, machine), Group(second, machine)])
         # Strips across the rows would defeat the prefetcher, and seldom fit in a cache.
-        has_tiles = any(not fused.is_contiguous(axis) or len(fused.main.axes) == 1 for axis in fused.axes)
+        has_strips = len(fused.main.axes) == 1 or fused.has_few_rows
+        has_tiles = any(has_strips or not fused.is_contiguous(axis) for axis in fused.axes)
         return has_tiles and _keeps_threads_busy(fused, [Group(first, machine), Group(second, machine)])
 
     def allows_unless_lighter(first: list[Nest], second: list[Nest]) -> bool:
@@ -204,9 +205,10 @@ def fuse_tiles(nests: Sequence[Nest], segment: Segment) -> list[Group]:
         return max(nest.points for nest in first) >= max(nest.points for nest in second) and allows(first, second)
 
     def allows_packing(first: list[Nest], second: list[Nest]) -> bool:
-        """A packed operand goes first to its contraction, which then finds each tile of it in the cache."""
+        """A packed operand goes first to its reader, which then finds each tile of it in the cache."""
         is_packing = len(first) == 1 and first[0].is_packing
-        is_read = any(isinstance(nest, Contraction) and nest.read >= first[0].written for nest in second)
+        readers = (nest for nest in second if nest.read >= first[0].written)
+        is_read = any(isinstance(nest, Contraction) or any(b.is_transposed for b in first[0].read) for nest in readers)
         return is_packing and is_read and allows(first, second)
 
     def as_group(members: list[Nest]) -> Group:

@@ -12,6 +12,7 @@ from adjoin.loops.tree import Access, Block, Buffer
 from adjoin.machine import Machine
 from adjoin.once import cached_property
 from adjoin.schedule.nests.nest import Nest, StepLoop, TiledContraction, leaves
+from adjoin.tuning import TUNING
 
 
 class Group:
@@ -68,6 +69,28 @@ class Group:
             if axis not in times and self._is_everywhere(axis)
             if all(_is_aligned(axis, [access.indices for access in accesses]) for accesses in self._passed.values())
         ]
+
+    @cached_property
+    def has_transposed_arrays(self) -> bool:
+        return not self.scans and any(access.buffer.is_transposed for nest in self.nests for access in nest.accesses)
+
+    @cached_property
+    def crossed(self) -> set[Var]:
+        """Where a transposed array meets a row-major one, the axes along which each is contiguous."""
+        if not self.has_transposed_arrays or self.contractions or self.is_chain:
+            return set()
+        most = self.main.points // TUNING.dwarfing
+        large = (moves for nest in self.nests for moves in nest.strides.values() if estimate.points(moves) > most)
+        found = {axis for moves in large for axis, step in moves.items() if step == 1 and len(moves) > 1}
+        return found if len(found) > 1 else set()
+
+    @cached_property
+    def has_few_rows(self) -> bool:
+        """Whether it is on a tall table that lies by columns. A strip across those is a few long runs."""
+        if not self.has_transposed_arrays or len(self.main.axes) < 2:
+            return False
+        *rows, along = self.main.layout
+        return estimate.points(rows) <= TUNING.longest_transposed_row and self.size(along) >= TUNING.tall_rows
 
     @property
     def time(self) -> Var:

@@ -42,7 +42,9 @@ def pieces(group: Group, *axes: Var) -> int:
 @remembered
 def _pieces(group: Group, axis: Var) -> int:
     count = group.size(axis)
-    if group.is_contiguous(axis):
+    if axis in group.crossed:
+        count //= TUNING.transposed_side
+    elif group.is_contiguous(axis):
         count = count // TUNING.least_span if len(group.main.axes) > 1 or not axis.size.free else count
     elif group.is_chain:
         count //= 1 if group.is_batch(axis) else TUNING.fewest_chain_rows
@@ -70,7 +72,7 @@ def parallel_axes(group: Group) -> list[Var]:
 
     def rank(axis: Var) -> tuple[bool, bool, float, bool]:
         if not isinstance(main := group.main, TiledContraction) or group.scans:
-            return group.is_contiguous(axis), bool(group.contended(axis)), 0, False
+            return group.is_contiguous(axis) and not group.has_few_rows, bool(group.contended(axis)), 0, False
         # Each task reads all of one operand, so it takes a part of the larger; or of both, if the sum is long.
         is_costly = _is_in_window(axis, main) or axis in (main.column, *main.rows[-1:])
         cost = is_costly / max(group.size(axis), 1)

@@ -1,0 +1,71 @@
+"""Where a transposed array meets row-major ones, the smaller side goes through a copy.
+
+    nest i, j                                   nest i, j:  x.packed[i, j] = x[j, i]
+        y[i, j] = tanh(x[j, i]) * g[i, j]   ->  nest i, j:  y[i, j] = tanh(x.packed[i, j]) * g[i, j]
+
+Fusion then makes the copy one tile at a time. A light formula needs none, since its sweep transposes in registers.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from adjoin.ir import estimate
+from adjoin.ir.expr import TRUE, Load, Var
+from adjoin.ir.rewrite import replace_loads
+from adjoin.loops.shuffles import LONGEST_SHUFFLED_STRIDE
+from adjoin.loops.tree import Access
+from adjoin.schedule.cpu import operands
+from adjoin.schedule.nests import layout, vectors
+from adjoin.schedule.nests.layout import Packer
+from adjoin.schedule.nests.nest import Contraction, Nest, Segment, reading
+from adjoin.tuning import TUNING
+
+
+def transpose_crossings(nests: Sequence[Nest], segment: Segment) -> list[Nest]:
+    packer = Packer(nests)
+    for nest in nests:
+        axis, crossing = _crossing(nest)
+        vector = vectors.choose_vector(nest, segment.machine) if len(crossing) == 1 else None
+        is_direct = vector and vector.along and not crossing[0].is_write
+        packer.nests.extend([nest] if axis is None or is_direct else _along(nest, axis, crossing, packer))
+    return packer.nests
+
+
+def _crossing(nest: Nest) -> tuple[Var | None, list[Access]]:
+    """The axis along which most of its bytes lie, and the large accesses that lie along another."""
+    is_plain = len(nest.blocks) == 1 and not (nest.times or nest.is_packing or isinstance(nest, Contraction))
+    if not is_plain or not any(access.buffer.is_transposed for access in nest.accesses):
+        return None, []
+    most = max(map(nest.bytes_touched, nest.accesses))
+    sides: dict[Var, list[Access]] = defaultdict(list)
+    for access, moves in nest.strides.items():
+        steps = {axis: abs(step) for axis, step in moves.items() if step and abs(step) <= LONGEST_SHUFFLED_STRIDE}
+        if steps and len(moves) > 1 and nest.bytes_touched(access) * TUNING.dwarfing >= most:
+            sides[min(steps, key=steps.__getitem__)].append(access)
+
+    def weight(axis: Var) -> tuple[int, bool, bool]:
+        is_long = estimate.size(axis.size) >= TUNING.longest_transposed_row
+        return (
+            sum(map(nest.bytes_touched, sides[axis])),
+            is_long,
+            any(not one.buffer.is_transposed for one in sides[axis]),
+        )
+
+    best = max(sides, key=weight, default=None)
+    crossing = [one for axis in sides for one in sides[axis] if axis is not best and best in nest.strides[one]]
+    return best if crossing else None, crossing
+
+
+def _along(nest: Nest, axis: Var, crossing: Sequence[Access], packer: Packer) -> list[Nest]:
+    [block], copies, unpacking = nest.blocks, dict[Load, Load](), list[Nest]()
+    for read in (Load(one.buffer, one.indices, one.guard) for one in crossing if not one.is_write):
+        own = tuple(other for other in nest.axes if other in read.free)
+        copies[read] = packer.pack((read, axis), read, layout.arrange(reading(read, own).layout, [axis]), nest)
+    block = replace(block, values=replace_loads(block.values, copies.get))
+    is_whole = len(block.targets) == 1 and not block.is_scatter and (block.over or block.guard is TRUE)
+    if is_whole and set(block.indices) <= set(nest.axes) and any(one.is_write for one in crossing):
+        block, unpacking = operands.transpose_result(nest, block, axis)
+    return [replace(nest, blocks=(block,)), *unpacking]
