@@ -119,7 +119,35 @@ def taking_turns(x, ids):
         for j in range(1, 7):
             x[i, j] = x[i, j - 1] * 0.5 + x[i, j]
             last[i + j] = x[i, j]
-    return last
+    return last, x
+
+
+def below_a_row(x, ids):
+    factor = allocate((1,), x.dtype, "local")
+    for j in range(3):
+        factor[0] = x[1, j] * 2
+        for k in range(7):
+            x[j + 2, k] -= x[1, k] * x[0, k]
+        ids[j] = j
+    for j in range(5):
+        factor[0] = x[j, 0] * 2
+        ids[j] += 1 if factor[0] > 0 else 0
+    return x, ids
+
+
+def stale_scratch(x, ids):
+    held = allocate((2,), x.dtype)
+    out = allocate((5, 3), x.dtype)
+    for i in range(5):
+        if ids[i] > 0:
+            held[1] = x[i, 1]
+        out[i, 0] = held[1]
+        held[0] = x[i, 0]
+        x[i, 0] = 7.0
+        out[i, 1] = held[0]
+        held[0] = held[0] * held[1]
+        out[i, 2] = held[0]
+    return out, x
 
 
 WEIGHTS = [0.5, -2.0, 3.0]
@@ -136,7 +164,7 @@ def unrolled(x, ids):
     return x
 
 
-PARALLEL = [blocked, product, overlapping, unrolled]
+PARALLEL = [blocked, product, overlapping, unrolled, below_a_row, by_data]
 
 
 @pytest.fixture
@@ -144,7 +172,7 @@ def arrays(rng):
     return rng.standard_normal((5, 7), dtype=np.float32), np.int32([3, -1, 0, 3, 4])
 
 
-@pytest.mark.parametrize("function", [*PARALLEL, by_data, searching, packing, eliminating, taking_turns])
+@pytest.mark.parametrize("function", [*PARALLEL, stale_scratch, searching, packing, eliminating, taking_turns])
 def test_a_script_computes_what_python_does(function, arrays, target):
     inputs, results = traced(function, arrays)
     got = adjoin.compile(inputs, results, target=target)(*arrays)
@@ -153,7 +181,7 @@ def test_a_script_computes_what_python_does(function, arrays, target):
         np.testing.assert_allclose(one, wanted, rtol=1e-5, atol=1e-6)
 
 
-@pytest.mark.parametrize("function", [*PARALLEL, by_data])
+@pytest.mark.parametrize("function", PARALLEL)
 def test_loops_whose_order_does_not_matter_make_no_scan(function, arrays):
     stages = graph.stages(result.node for result in traced(function, arrays)[1])
     assert not any(isinstance(stage, graph.State) for stage in stages)
@@ -209,6 +237,15 @@ def in_order(x, ids):
 def test_a_write_outside_a_tensor_is_an_error(function, arrays):
     with pytest.raises(adjoin.Error, match=r"outside|bounds"):
         adjoin.compile(*traced(function, arrays))(*arrays)
+
+
+def test_a_write_that_the_caller_would_not_see_is_refused(arrays):
+    def clearing(x, ids):
+        x[0, 0] = 0.0
+        return ids
+
+    with pytest.raises(adjoin.Error, match="writes its argument 'x'"):
+        traced(clearing, arrays)
 
 
 def spinning(x, ids):

@@ -10,8 +10,9 @@ from adjoin.compat.checks import require
 from adjoin.compat.errors import Partial
 from adjoin.compat.tvm.language import distinct
 from adjoin.errors import GradientError
-from adjoin.ir import build, graph
-from adjoin.language import callbacks
+from adjoin.ir import build, graph, transform
+from adjoin.language import callbacks, sizes
+from adjoin.language.stages import converted
 from adjoin.language.tensor import Tensor, as_node, listed
 
 
@@ -41,6 +42,11 @@ def differentiate(
     made. So a rule sees the very head that was given, and an input's sole adjoint comes back as the rule made it.
     """
     made: dict[Tensor, list[Any]] = {}
+    settings = ad_attrs if isinstance(ad_attrs, Mapping) else {}
+    require(
+        not settings.get("ad_conv_enable"),
+        'ad_attrs has "ad_conv_enable", which asks for the gradients of Ascend\'s cube. Leave it out.',
+    )
 
     def adapted(tensor: Any, entry: Any) -> tuple[Any, Callable[..., Any]]:
         if not isinstance(tensor, Tensor) or not isinstance(entry, tuple | list) or len(entry) != 2:
@@ -54,7 +60,9 @@ def differentiate(
             adjoints = listed(fn(out, deps, head if is_given else wide.astype(out.dtype), ad_attrs, new_pld_array))
             for dep, adjoint in zip(deps, adjoints, strict=False):  # the core checks the count
                 made.setdefault(dep, []).append(adjoint)
-            return adjoints
+            # AKG takes only those that it needs, so a rule may leave out those of its last, integer, deps.
+            is_short = not any(dep.node.dtype.is_float for dep in deps[len(adjoints) :])
+            return adjoints + [None] * (len(deps) - len(adjoints)) if is_short else adjoints
 
         return deps, rule
 
@@ -65,7 +73,23 @@ def differentiate(
         next((adjoint for adjoint in made.get(variable, []) if _is_cast(result, adjoint)), result)
         for variable, result in zip(variables, results, strict=True)
     ]
+    if settings.get("tensor_optimize") and override is None:
+        sole = _reading_saved(sole, listed(new_pld_array or []))
     return DifferentiationResult(variables, distinct(sole, head))
+
+
+def _reading_saved(adjoints: Sequence[Tensor], pairs: Sequence[Any]) -> list[Tensor]:
+    """`pairs` has a stage of the forward pass, then the tensor that stands for it, and so on."""
+    saved = {}
+    for stage, given in zip(pairs[::2], pairs[1::2], strict=False):
+        node, new = as_node(stage), as_node(given)
+        fits = sizes.shapes_agree(node.shape, new.shape)
+        require(fits, f"new_pld_array has {given} in place of {stage}. Give them one shape.")
+        saved[node] = converted(new, node.dtype)
+        for source in node.stage.inputs:
+            if source.dtype is not node.dtype and _is_cast(stage, Tensor(source)):
+                saved[source] = converted(new, source.dtype)
+    return list(map(Tensor, transform.Substitution(saved)([adjoint.node for adjoint in adjoints])))
 
 
 _variables: dict[str, list[Any]] = {}

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from adjoin.compat.checks import require
+from adjoin.compat.errors import Partial
 from adjoin.compat.tvm.arrays import unwrapped
 from adjoin.compat.tvm.runtime import Module, Parameter
 from adjoin.language import sizes
@@ -16,10 +17,17 @@ from adjoin.language.tensor import Tensor
 
 
 @dataclass(frozen=True, eq=False)
-class Buffer:
+class Buffer(Partial):
+    _stands_for = "tvm.schedule.Buffer"
+
     shape: Any
-    dtype: Any = "float32"
-    name: str = "buffer"
+    dtype: Any
+    name: str
+
+
+def decl_buffer(shape: Any, dtype: Any = None, name: str = "buffer", **layout: Any) -> Buffer:
+    require(not layout, f"decl_buffer got {', '.join(layout)}, but Adjoin lays out its own memory. Leave those out.")
+    return Buffer(shape, dtype or "float32", name)
 
 
 def updates(binds: Mapping[Tensor, Buffer] | None, args: Sequence[Any]) -> dict[Tensor, int]:

@@ -81,6 +81,7 @@ FUNCTIONS: dict[str, Any] = {
     "cast": lambda raw_tensor, dst_dtype: topi.cast(raw_tensor, dst_dtype.lower()),
     # Instructions, which take elements.
     **{name: getattr(te, name) for name in ("sin", "cos", "sinh", "cosh")},
+    "fnot": topi.bitwise_not,
     "divide_var": lambda data, divisor: data / divisor,
     "fargmax": _search("fargmax", operator.gt, te.min_value),
     "fargmin": _search("fargmin", operator.lt, te.max_value),

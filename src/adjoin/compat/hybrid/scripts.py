@@ -16,8 +16,11 @@ from adjoin import te
 from adjoin.compat.hybrid import staging
 from adjoin.compat.hybrid.expressions import Array
 from adjoin.compat.hybrid.reader import Reader
+from adjoin.compat.hybrid.scratch import without_scratch
+from adjoin.compat.hybrid.statements import Loop
 from adjoin.compat.tvm.language import as_in_tvm, distinct
 from adjoin.errors import TraceError
+from adjoin.ir import graph
 from adjoin.language import indexing
 from adjoin.language.tensor import Tensor, listed
 
@@ -66,5 +69,12 @@ def _results(function: Callable[..., Any], arguments: dict[str, Any], outside: M
         returned = listed(as_in_tvm(reader.block)(definition.body))
     if not all(isinstance(one, Array | Tensor) for one in returned):
         raise TraceError(f"the hybrid script {function.__name__!r} returns {returned!r:.80}. Return tensors.")
-    contents = staging.run(reader.body, reader.initial)
+    kept = [one.node for one in returned if isinstance(one, Array)]
+    for array in Loop.around(reader.body).arrays:
+        if array not in kept and isinstance(reader.initial[array].stage, graph.Input):
+            raise TraceError(
+                f"the hybrid script {function.__name__!r} writes its argument {array.name!r}, but the caller's array "
+                "would not change. Return it too, or write a copy from allocate."
+            )
+    contents = staging.run(without_scratch(reader.body, kept), reader.initial)
     return distinct([Tensor(contents[one.node]) if isinstance(one, Array) else one for one in returned], *given)

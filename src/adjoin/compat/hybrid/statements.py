@@ -25,6 +25,10 @@ class Store:
     combine: str | None
     origin: Origin
 
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return (*self.indices, self.value, self.guard)
+
 
 @dataclass(frozen=True, eq=False)
 class Loop:
@@ -33,6 +37,11 @@ class Loop:
     var: Var
     body: Sequence[Store | Loop]
     count: Expr | None = None
+
+    @staticmethod
+    def around(body: Sequence[Store | Loop]) -> Loop:
+        """A loop that runs once."""
+        return Loop(Var("once", index.ONE), body)
 
     @cached_property
     def inner(self) -> list[Loop]:
@@ -52,7 +61,8 @@ class Loop:
         return all(loop.count is None for loop in (self, *self.inner)) and all(map(self._is_free, self.arrays))
 
     def _is_free(self, array: graph.Tensor) -> bool:
-        stores, reads = [store for store in self.stores if store.array is array], list(self._reads(array))
+        stores = [store for store in self.stores if store.array is array]
+        reads = [at for at in self._reads(array) if not all(self._are_apart(at, store.indices) for store in stores)]
         combines = {store.combine for store in stores}
         if not reads and len(combines) == 1:
             # A lone store can find its last iteration, unless a loop inside this one takes turns with it.
@@ -63,8 +73,19 @@ class Loop:
         return any(len(set(along)) == 1 and self._tells_iteration(along[0]) for along in zip(*places, strict=True))
 
     def _reads(self, array: Source) -> Iterator[tuple[Expr, ...]]:
-        roots = (root for store in self.stores for root in (*store.indices, store.value, store.guard))
+        roots = (root for store in self.stores for root in store.exprs)
         return (read.indices for read in loads(roots) if read.source is array)
+
+    def _are_apart(self, read: Sequence[Expr], written: Sequence[Expr]) -> bool:
+        """Whether no iteration reads what any writes, as with row `i` and the rows below it."""
+        axes = [loop.var for loop in (self, *self.inner)]
+        pairs = ((a, b) for a, b in zip(read, written, strict=True) if not (a.reads or b.reads))
+        spans = ((index.span(a, axes), index.span(b, axes)) for a, b in pairs)
+        return any(
+            index.proves_le(index.add(a[1], 1), b[0]) or index.proves_le(index.add(b[1], 1), a[0])
+            for a, b in spans
+            if a and b
+        )
 
     def _tells_iteration(self, position: Expr) -> bool:
         """Whether no two iterations have the same index, as in `4 * i + j` with an inner `j` below 4."""

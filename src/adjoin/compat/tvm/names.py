@@ -11,7 +11,7 @@ from typing import Any
 
 from adjoin import ops, te, topi
 from adjoin.compat import inert
-from adjoin.compat.akg.buffers import Buffer
+from adjoin.compat.akg.buffers import decl_buffer
 from adjoin.compat.errors import refused
 from adjoin.compat.hybrid import scripts
 from adjoin.compat.tvm import (
@@ -123,7 +123,7 @@ MODULES: dict[str, Mapping[str, Any] | str] = {
         **pick(building, "lower build IRModule"),
         "compile": building.build,
         "build_config": inert.setting,
-        "decl_buffer": Buffer,
+        "decl_buffer": decl_buffer,
         **pick(externs, "register_func get_global_func"),
         "TVMError": Error,
         **{dtype: dtype for dtype in ("int32", "float32")},
