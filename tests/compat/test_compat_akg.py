@@ -319,3 +319,113 @@ def test_the_validators_pass_what_is_right_and_name_what_is_wrong(akg):
         with pytest.raises(RuntimeError, match=message) as caught:
             function(*wrong)
         assert isinstance(caught.value, ValueError) and caught.value.origin.file == __file__
+
+
+# What AKG's own operators need
+
+
+def test_a_stage_keeps_its_tag_its_attributes_and_its_formula(akg):
+    tvm = akg.tvm
+    x, k = tvm.placeholder((3, 4), attrs={"format": "NCHW"}), tvm.reduce_axis((0, 4), "k")
+    with tvm.tag_scope("scoped"):
+        y = tvm.compute((3,), lambda i: tvm.sum(x[i, k] * 2, axis=k), attrs={"sizes": (5, 6)})
+    z = tvm.compute((3,), lambda i: y[i] + 1, tag="own")
+    assert (x.op.tag, y.op.tag, z.op.tag, z.op.attrs) == ("", "scoped", "own", {})
+    assert x.op.attrs["format"].value == "NCHW" and y.op.attrs["sizes"][1].value == 6
+    assert z.op.body[0].node is (y[z.op.axis[0]] + 1).node and not hasattr(x.op, "body")
+    [reduction] = y.op.body
+    assert reduction.source[0].node is (x[y.op.axis[0], reduction.axis[0]] * 2).node and reduction.condition.value
+
+
+def test_a_result_that_is_bound_to_an_input_updates_it_in_place(akg):
+    def momentum(weight, speed, grad):
+        faster = akg.tvm.compute(speed.shape, lambda i: speed[i] / 2 + grad[i], attrs={"create_sch_only": 1})
+        moved = akg.tvm.compute(speed.shape, lambda i: weight[2 - i] - faster[i], attrs={"create_sch_only": 1})
+        first, second = (akg.tvm.decl_buffer(speed.shape, speed.dtype) for _ in range(2))
+        return faster, moved, speed * 2, {akg.utils.BINDS: {weight: first, moved: first, speed: second, faster: second}}
+
+    module = akg.utils.op_build(momentum, [(3,)] * 3, ["float32"] * 3)
+    arrays = [*np.float32([[1, 2, 3], [4, 6, 8], [1, 1, 1], [0, 0, 0]])]
+    wanted = [[0, -2, -4], [3, 4, 5], [8, 12, 16]]
+    assert_array_equal(akg.utils.mod_launch(module, [*arrays, np.zeros(3)], outputs=(0, 1, 3)), wanted)
+    module(*arrays)
+    assert_array_equal([arrays[at] for at in (0, 1, 3)], wanted)
+    assert module.time_evaluator(module.entry_name, number=1)(*arrays).mean > 0
+
+
+def test_a_buffer_that_is_not_an_update_in_place_is_refused(akg):
+    x, buffer = akg.tvm.placeholder((3,)), akg.tvm.decl_buffer((3,))
+    y, z = x + 1, x.astype("int32")
+    for binds, message in [({x: buffer}, "Bind one input"), ({x: buffer, z: buffer}, "one shape and dtype")]:
+        with pytest.raises(adjoin.Error, match=message):
+            akg.build(akg.tvm.create_schedule([y.op, z.op]), [x, y], binds=binds)
+    with pytest.raises(adjoin.Error, match="got strides"):
+        akg.tvm.decl_buffer((3,), strides=[2])
+
+
+def test_a_gradient_reads_the_saved_tensors_that_it_is_given(akg, evaluate):
+    def gradient(x, saved, settings):
+        y = akg.topi.exp(x)
+        return akg.differentiate(y * y, [x], akg.topi.full_like(x, 1), settings, [y, saved])[0]
+
+    x, saved = np.float32([0, 0]), np.float32([2, 3])
+    [got] = evaluate(lambda x, saved: gradient(x, saved, {"tensor_optimize": 1}), x, saved)
+    assert_array_equal(got, 2 * saved**2)
+    assert_array_equal(evaluate(lambda x, saved: gradient(x, saved, {}), x, saved)[0], [2, 2])
+    with pytest.raises(adjoin.Error, match="ad_conv_enable"):
+        evaluate(lambda x, saved: gradient(x, saved, {"ad_conv_enable": 1}), x, saved)
+
+
+def test_a_rule_may_leave_out_the_adjoints_of_its_last_integers(akg, evaluate):
+    def gradient(x, labels):
+        y = x * labels.astype("float32")
+        return akg.differentiate(y, [x], x, override={y: ([x, labels], lambda out, deps, head, *_: [head + 1])})[0]
+
+    assert evaluate(gradient, np.float32([1, 2]), np.int32([5, 6]))[0].tolist() == [2, 3]
+
+
+@pytest.mark.parametrize("name, oracle", [("fargmax", np.argmax), ("fargmin", np.argmin)])
+def test_a_searching_instruction_gives_the_first_position_even_beyond_float16(akg, evaluate, name, oracle):
+    tvm, instruction = akg.tvm, getattr(akg.lang.cce, name)
+    reducer, k = tvm.comm_reducer(lambda a, b: instruction(a, b), tvm.min_value), tvm.reduce_axis((0, 4101))
+    x = np.zeros((2, 4101), "float16")
+    x[0, [4097, 4099]], x[0, [2049, 3001]] = 1, -1
+    [got] = evaluate(lambda x: tvm.compute((2,), lambda i: reducer(x[i, k], axis=k)).astype("int32"), x)
+    assert_array_equal(got, oracle(x, 1))
+    with pytest.raises(adjoin.Error, match="function of a comm_reducer"):
+        instruction(1, 2)
+
+
+def test_the_instructions_on_elements(akg, evaluate):
+    cce, k = akg.lang.cce, akg.tvm.reduce_axis((0, 3))
+
+    def operator(x, bits):
+        formulas = [
+            lambda i: cce.vmla(x[0], x[1], x[2]),
+            lambda i: cce.vmadd(x[0], x[1], x[2]),
+            lambda i: cce.mmad(x[k] * x[k], axis=k),
+            lambda i: cce.divide_var(x[2], 2),
+            lambda i: cce.fnot(bits[i]),
+        ]
+        return [akg.tvm.compute((1,), formula) for formula in formulas]
+
+    assert [y.item() for y in evaluate(operator, np.float32([2, 3, 5]), np.uint16([1]))] == [17, 11, 38, 2.5, 65534]
+
+
+def test_the_classes_by_which_akg_checks_a_shape(akg):
+    tvm, n = akg.tvm, akg.tvm.var("n")
+    kinds = tvm.expr.IntImm, tvm.expr.Var, tvm.expr.Mul, tvm.expr.FloorDiv, tvm.expr.Add
+    shape = tvm.placeholder((3, n, 2 * n, n // 2, n + 1)).shape
+    assert_array_equal([[isinstance(size, kind) for kind in kinds] for size in shape], np.eye(5))
+    assert isinstance(shape, tvm.container.Array) and not isinstance([3], tvm.container.Array)
+    assert tvm.ir_pass.Simplify(n + 2 - n).value == 2
+
+
+def test_tilings_are_accepted_and_other_nodes_are_not(akg):
+    tiling = akg.dim.Dim()
+    tiling.setdim(index=0, axis=0, tilel1=4, tilel0=1)
+    assert str(tiling) == "" and akg.backend.debug_mode(0) == [] and akg.backend.BLOCK_OUT == 16
+    assert akg.tvm.make.node("CustomTilingNode", tile_min=4).tile_min == 4
+    assert akg.utils.gen_kernel_name([(2, 3)], ["float16"], [True], "add") == "add_float16_2_3_True"
+    with pytest.raises(adjoin.Error, match="does not have"):
+        akg.tvm.make.node("For")

@@ -1,6 +1,7 @@
 """Hybrid scripts. The oracle of each is the same function, run by Python on NumPy's arrays."""
 # ruff: noqa: F821
 
+import runpy
 import types
 
 import numpy as np
@@ -10,6 +11,8 @@ import adjoin
 from adjoin import te
 from adjoin.compat.hybrid.scripts import script
 from adjoin.ir import graph
+from tests.compat.random_scripts import random_script
+from tests.support.sweeps import sweep
 
 PLAIN = {
     **dict.fromkeys(("allocate", "output_tensor"), lambda shape, dtype="float32", scope=None: np.zeros(shape, dtype)),
@@ -173,9 +176,9 @@ def arrays(rng):
 
 
 @pytest.mark.parametrize("function", [*PARALLEL, stale_scratch, searching, packing, eliminating, taking_turns])
-def test_a_script_computes_what_python_does(function, arrays, target):
+def test_a_script_computes_what_python_does(function, arrays):
     inputs, results = traced(function, arrays)
-    got = adjoin.compile(inputs, results, target=target)(*arrays)
+    got = adjoin.compile(inputs, results)(*arrays)
     for one, wanted in zip(got, by_python(function, arrays), strict=True):
         assert one.dtype == wanted.dtype
         np.testing.assert_allclose(one, wanted, rtol=1e-5, atol=1e-6)
@@ -185,6 +188,15 @@ def test_a_script_computes_what_python_does(function, arrays, target):
 def test_loops_whose_order_does_not_matter_make_no_scan(function, arrays):
     stages = graph.stages(result.node for result in traced(function, arrays)[1])
     assert not any(isinstance(stage, graph.State) for stage in stages)
+
+
+@pytest.mark.parametrize("seed", sweep(range(300), 3))
+def test_a_random_script_computes_what_python_does(seed, tmp_path, rng):
+    (tmp_path / "random.py").write_text(random_script(seed))
+    function = runpy.run_path(tmp_path / "random.py")["random"]
+    arrays = rng.integers(-4, 9, (9, 9), dtype="int32"), rng.integers(0, 4, 9, dtype="int32")
+    got = adjoin.compile(*traced(function, arrays))(*arrays)
+    np.testing.assert_equal(tuple(got), by_python(function, arrays))
 
 
 def running(x):

@@ -63,6 +63,11 @@ class UpdatingModule(Module):
     def call_flat(self, *args: Any) -> None:
         self._update(self._built.call_flat, args)
 
+    def time_evaluator(self, *args: Any, **options: Any) -> Any:
+        """It times the function without the copies, so the inputs stay as they are."""
+        timed = self._built.time_evaluator(*args, **options)
+        return lambda *arrays: timed(*arrays, *(np.empty_like(unwrapped(arrays[at])) for at in self._positions))
+
     def _update(self, call: Any, args: Sequence[Any]) -> None:
         self._arrays(args)  # which counts them
         targets = [unwrapped(args[at]) for at in self._positions]
