@@ -37,6 +37,11 @@ class Array:
         return self.node.dtype.name
 
 
+def current(value: Any) -> Any:
+    """What a variable holds; anything else as it is."""
+    return Expr(value.node(*value.at)) if isinstance(value, Array) and value.at is not None else value
+
+
 def _extreme(symbolic: Callable[..., Any], plain: Callable[..., Any]) -> Callable[[Any, Any], Any]:
     return lambda a, b: symbolic(a, b) if isinstance(a, Expr) or isinstance(b, Expr) else plain(a, b)
 
@@ -129,8 +134,7 @@ class Evaluator:
             raise TraceError(
                 f"{name!r} is not defined here. A name lasts until the end of the block that first sets it."
             )
-        found = self.names[name] if name in self.names else self._outside[name]
-        return Expr(found.node(*found.at)) if isinstance(found, Array) and found.at is not None else found
+        return current(self.names[name] if name in self.names else self._outside[name])
 
     def _item(self, owner: Any, keys: Sequence[Any]) -> Any:
         if isinstance(owner, Array | Tensor):

@@ -7,7 +7,7 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from adjoin.compat.hybrid.expressions import Array, Evaluator, decided, unsupported
+from adjoin.compat.hybrid.expressions import Array, Evaluator, current, decided, unsupported
 from adjoin.compat.hybrid.statements import Loop, Store
 from adjoin.errors import DTypeError, Error, Origin, TraceError
 from adjoin.ir import build, dtypes, graph, index, logic
@@ -28,7 +28,8 @@ class Reader(Evaluator):
         self.body: list[Store | Loop] = []
         self.initial: dict[graph.Tensor, graph.Tensor] = {}  # what each array holds at first
         self._loops: list[ir.Var] = []
-        self._guard, self._origin = ir.TRUE, Origin(file, function.lineno)
+        self._guard: ir.Expr = ir.TRUE
+        self._origin = Origin(file, function.lineno)
         for name in _assigned(function, ast.Subscript):
             if isinstance(given := arguments.get(name), Tensor):
                 arguments[name] = self._array(name, given.node.shape, given.node.dtype, given.node)
@@ -127,8 +128,7 @@ class Reader(Evaluator):
             self._bind(target.id, self._kept(target.id, value))
         elif isinstance(target, ast.Tuple) and isinstance(value, tuple | list) and len(value) == len(target.elts):
             for one, item in zip(target.elts, [self._kept("item", item) for item in value], strict=True):
-                is_variable = isinstance(item, Array) and item.at is not None
-                self._assign(one, Expr(item.node(*item.at)) if is_variable else item)
+                self._assign(one, current(item))
         else:
             raise TraceError(f"cannot assign {value!r:.80} to `{ast.unparse(target)}`. Give one value for each name.")
 
@@ -159,8 +159,7 @@ class Reader(Evaluator):
     # Control
 
     def _branches(self, tested: Expr, then: Sequence[ast.stmt], otherwise: Sequence[ast.stmt]) -> None:
-        kept = self._kept("condition", Expr(condition(tested)))
-        holds = kept.node(*kept.at) if isinstance(kept, Array) else kept.node
+        holds = current(self._kept("condition", Expr(condition(tested)))).node
         with self._inside([*then, *otherwise]):
             names, guard = self.names, self._guard
             for statements, taken in ((then, holds), (otherwise, logic.negate(holds))):
@@ -180,10 +179,7 @@ class Reader(Evaluator):
         *given, step = [0, ends[0], 1] if len(ends) == 1 else [*ends, 1][:3]
         if not decided(step) or not all(scalar(end).element.is_integer for end in ends):
             raise TraceError(f"a loop has the range {tuple(ends)}. Give integers, and a constant step other than 0.")
-        kept = (self._kept(name, scalar(end)) for end in given)
-        start, stop = (
-            build.cast(end.node(*end.at) if isinstance(end, Array) else end.node, dtypes.INT64) for end in kept
-        )
+        start, stop = (build.cast(current(self._kept(name, scalar(end))).node, dtypes.INT64) for end in given)
         count = index.ceildiv(index.sub(stop, start) if int(step) > 0 else index.sub(start, stop), abs(int(step)))
         # A triangle is cut out of its rectangle.
         has_end = not count.reads and all(axis.extent is not _UNBOUNDED for axis in axes_in(count))

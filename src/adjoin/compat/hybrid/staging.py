@@ -31,7 +31,7 @@ class _Around:
     def resolved(self, roots: Sequence[Expr], contents: Contents) -> tuple[Expr, ...]:
         def current(read: Load) -> Expr | None:
             held = contents.get(read.source)  # type: ignore[call-overload]
-            return held and Load(held, read.indices, read.operands[-1])  # type: ignore[no-any-return]
+            return held and Load(held, read.indices, read.operands[-1])
 
         return substitute_all(replace_loads(roots, current), self.steps)
 
