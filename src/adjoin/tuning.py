@@ -91,8 +91,8 @@ class Tuning:
     widest_strip: int = 1024  # elements of each row: a page, at whose end the processor's prefetcher stops anyway
     least_granule: int = 64  # elements, so that two tasks seldom write one cache line
     accumulator_share: int = 16  # the first cache holds one accumulator in this many bytes, beside the terms
-    transposed_side: int = 32  # of a tile that is transposed, so that most of each line that it fetches is its own
-    transposed_share: int = 8  # such a tile takes one part in this many of the second cache
+    transposed_side: int = 64  # of a tile that is transposed, so that most of each line that it fetches is its own
+    transposed_share: int = 2  # such a tile takes one part in this many of the second cache
     longest_chunk: int = 256  # steps. By then the cost of starting a chunk is spread thin
     transposed_chunk: int = 240  # whole transposes, which leave room for the earlier steps in a ring of 256
     longest_fixed_ring: int = 8  # steps. A longer ring is cut to the length of a call's scan, so it leaves the stack

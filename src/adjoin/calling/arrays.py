@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -49,15 +49,16 @@ def _plain(array: Array) -> Array:
         raise shapes.no_room_for_copy(array.shape, array.nbytes) from None
 
 
+def _with_copies(arrays: Sequence[Array], copied: Container[int]) -> list[Array]:
+    return [_plain(array) if at in copied else array for at, array in enumerate(arrays)]
+
+
 class Way(NamedTuple):
     """To run a call whose arrays lie in one way."""
 
     loaded: Loaded
     copied: Sequence[int]  # the positions of the arrays that the code cannot use where they are
     allocators: Sequence[Callable[[], Array]]  # for the results
-
-    def given(self, arrays: Sequence[Array]) -> Sequence[Array]:
-        return [_plain(a) if at in self.copied else a for at, a in enumerate(arrays)] if self.copied else arrays
 
 
 class Loader:
@@ -67,18 +68,14 @@ class Loader:
     """
 
     def __init__(self, program: Program, sizes: Sizes, fills: bool = False, keeps_order: bool = True) -> None:
-        program.checks.run(sizes)
         self.program, self.sizes, self._fills, self._keeps_order = program, sizes, fills, keeps_order and not fills
-        self.expected: Way | None = None  # if the last call's arrays were all plain, since the next's seldom differ
         self._contiguous: Way | None = None
         self._known: dict[Any, Way] = {}
 
     def find(self, arrays: Sequence[Array]) -> Way:
         """For the inputs, and after them any outputs that the caller gives."""
         key = tuple([_is_plain(a) or (a.strides, a.flags.aligned, a.dtype.isnative) for a in arrays])
-        way = self._known.get(key) or remember(self._known, key, self._way(arrays))
-        self.expected = way if way is self._contiguous else None
-        return way
+        return self._known.get(key) or remember(self._known, key, self._way(arrays))
 
     def _way(self, arrays: Sequence[Array]) -> Way:
         program = self.program
@@ -87,7 +84,7 @@ class Loader:
         if found:
             return self._load(found)._replace(copied=copied)
         self._contiguous = way = self._contiguous or self._load({})
-        return way._replace(copied=copied) if copied else way
+        return Way(way.loaded, copied, way.allocators)
 
     def _load(self, found: Views) -> Way:
         loaded = self.program.load(self.sizes, self._fills, found)
@@ -133,11 +130,12 @@ def returning(loader: Loader, examples: Sequence[Array]) -> Callable[..., list[A
 
     An output that the code writes in place is not new: it is its input, or a plain copy of that.
     """
+    expected: tuple[Loaded, Sequence[Callable[[], Array]]] | None = None  # if the last call's arrays were all plain
 
     def call(*arrays: Array) -> list[Array]:
-        """The launcher sees whether they are contiguous, in far less time than Python would."""
-        if way := loader.expected:
-            loaded, _, allocators = way
+        """The launcher sees whether they are plain again, in far less time than Python would."""
+        if known := expected:
+            loaded, allocators = known
             try:
                 results = [allocate() for allocate in allocators]
             except MemoryError:
@@ -150,8 +148,10 @@ def returning(loader: Loader, examples: Sequence[Array]) -> Callable[..., list[A
         return by_layout(*arrays)
 
     def by_layout(*arrays: Array) -> list[Array]:
-        loaded, _, allocators = way = loader.find(arrays)
-        given, own = way.given(arrays), loaded.executable.overwritten
+        nonlocal expected
+        loaded, copied, allocators = loader.find(arrays)
+        expected = None if copied or loaded.executable.takes_views else (loaded, allocators)
+        given, own = _with_copies(arrays, copied) if copied else arrays, loaded.executable.overwritten
         try:
             results = [given[own[at]] if at in own else allocate() for at, allocate in enumerate(allocators)]
         except MemoryError:
@@ -171,8 +171,8 @@ def filling(loader: Loader) -> Callable[[Sequence[Array], Sequence[Array]], None
     def call(inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         _check_outputs(signature, inputs, outputs)
         arrays = inputs if is_staged else [*inputs, *outputs]
-        loaded, _, allocators = way = loader.find(arrays)
-        given = way.given(arrays)
+        loaded, copied, allocators = loader.find(arrays)
+        given = _with_copies(arrays, copied)
         written = [allocate() for allocate in allocators] if is_staged else given[len(inputs) :]
         if code := loaded.run(*given[: len(inputs)], *written):
             raise loaded.executable.error(code)

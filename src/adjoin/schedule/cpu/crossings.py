@@ -11,16 +11,17 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
 from adjoin.ir import estimate
 from adjoin.ir.expr import TRUE, Load, Var
 from adjoin.ir.rewrite import replace_loads
 from adjoin.loops.shuffles import LONGEST_SHUFFLED_STRIDE
 from adjoin.loops.tree import Access
-from adjoin.schedule.cpu import operands
 from adjoin.schedule.nests import layout, vectors
 from adjoin.schedule.nests.layout import Packer
 from adjoin.schedule.nests.nest import Contraction, Nest, Segment, reading
+from adjoin.schedule.nests.vectors import Vector
 from adjoin.tuning import TUNING
 
 
@@ -28,10 +29,14 @@ def transpose_crossings(nests: Sequence[Nest], segment: Segment) -> list[Nest]:
     packer = Packer(nests)
     for nest in nests:
         axis, crossing = _crossing(nest)
-        vector = vectors.choose_vector(nest, segment.machine) if len(crossing) == 1 else None
-        is_direct = vector and vector.along and not crossing[0].is_write
+        vector = vectors.choose_vector(nest, segment.machine) if crossing else None
+        is_direct = vector and vector.along and _transposed_reads(nest, vector) == 1
         packer.nests.extend([nest] if axis is None or is_direct else _along(nest, axis, crossing, packer))
     return packer.nests
+
+
+def _transposed_reads(nest: Nest, vector: Vector) -> int:
+    return sum(moves.get(vector.along) == 1 and vector.axis in moves for moves in nest.strides.values())  # type: ignore[arg-type]
 
 
 def _crossing(nest: Nest) -> tuple[Var | None, list[Access]]:
@@ -60,12 +65,17 @@ def _crossing(nest: Nest) -> tuple[Var | None, list[Access]]:
 
 
 def _along(nest: Nest, axis: Var, crossing: Sequence[Access], packer: Packer) -> list[Nest]:
-    [block], copies, unpacking = nest.blocks, dict[Load, Load](), list[Nest]()
+    [block], copies = nest.blocks, dict[Load, Load]()
     for read in (Load(one.buffer, one.indices, one.guard) for one in crossing if not one.is_write):
         own = tuple(other for other in nest.axes if other in read.free)
         copies[read] = packer.pack((read, axis), read, layout.arrange(reading(read, own).layout, [axis]), nest)
     block = replace(block, values=replace_loads(block.values, copies.get))
     is_whole = len(block.targets) == 1 and not block.is_scatter and (block.over or block.guard is TRUE)
     if is_whole and set(block.indices) <= set(nest.axes) and any(one.is_write for one in crossing):
-        block, unpacking = operands.transpose_result(nest, block, axis)
-    return [replace(nest, blocks=(block,)), *unpacking]
+        [target], own = block.targets, cast(tuple[Var, ...], block.indices)
+        order = layout.arrange(range(len(own)), [at for at, other in enumerate(own) if other is axis])
+        place = replace(layout.transpose(target, order), is_transposed=True)(*layout.permute(own, order))
+        filling = replace(block, targets=(place.source,), indices=place.indices)  # type: ignore[arg-type]
+        unpacking = layout.only_where(block.exists, layout.unpack_into(target(*own), place, own))
+        return [replace(nest, blocks=(filling,), is_packing=not block.reducer), unpacking]
+    return [replace(nest, blocks=(block,))]

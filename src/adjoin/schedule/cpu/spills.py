@@ -62,7 +62,7 @@ def _is_spilled(group: Group, nest: Nest, block: Block, writers: _Uses, readers:
     size = reader.bytes_touched(read)
     if later is group or not _is_plain(later) or others or read.guard is not TRUE or size <= cached:
         return False
-    if read.indices != block.indices or set(reader.axes) != set(nest.axes):
+    if read.indices != block.indices or set(reader.axes) != set(nest.axes) or later.crossed:
         return False
     sources = Nest(nest.axes, (Block((), (), block.values),))
     large = [access for access in sources.accesses if sources.bytes_touched(access) > cached]

@@ -88,9 +88,11 @@ class Tiles:
         return self._filling(room, axes, largest)
 
     def _of_transposes(self, axes: list[Var], largest: Mapping[Var, Expr]) -> dict[Var, Expr]:
-        """Both sides of a tile are long enough for the prefetcher, and all of it stays in the second cache."""
+        """A tile is a band that stays in the second cache, and is as thin as a transpose allows."""
         footprint = index.add(*self._footprints().values(), 1)
         room = index.floordiv(self.machine.l2_bytes // TUNING.transposed_share, footprint)
+        if self.group.crossed <= set(axes):
+            room = index.floordiv(room, TUNING.transposed_side)
         return self._filling(room, sorted(axes, key=self.group.crossed.__contains__), largest)
 
     def _of_chain(self, axes: list[Var], largest: Mapping[Var, Expr]) -> dict[Var, Expr]:
