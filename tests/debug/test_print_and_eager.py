@@ -227,7 +227,7 @@ def test_the_check_reaches_functions_that_are_compiled_already_and_ends_with_its
 def test_the_check_names_the_argument_that_a_nan_came_from(target):
     data = {"clean": XS, "gaps": np.where(XS > 1, np.nan, XS)}
     with debug.check_nan():
-        with pytest.raises(NaNError, match=r"made none: \"d\['gaps'\]\" holds 2 of them, the first at \[1, 0\]\."):
+        with pytest.raises(NaNError, match=r"made none: \"d\['gaps'\]\" is NaN at \[1, 0\] and 1 more\."):
             adjoin.jit(lambda d: d["clean"] + d["gaps"], target=target)(data)
         assert adjoin.jit(lambda d: anp.nansum(d["gaps"]), target=target)(data) == -4.5
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 import inspect
+import operator
 from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,10 +20,11 @@ from adjoin.language.operators import Operators
 from adjoin.language.tensor import Tensor, as_tensor, is_array
 
 Named = Sequence[tuple[str, Any]]
+# NumPy takes microseconds to work a name out.
+_name_of = functools.lru_cache(maxsize=256)(operator.attrgetter("name"))
 
 
-@dataclass(frozen=True, slots=True)
-class Leaf:
+class Leaf(NamedTuple):
     """An argument whose value is passed at run time."""
 
     path: Path
@@ -67,7 +68,7 @@ class Arguments:
                 value.dtype.kind not in "biuUS" or type(value) in scalars.PASSED
             )
             if is_scalar or is_array(value):
-                self.leaves.append(Leaf(path, np.asarray(value), value.shape, value.dtype.name, is_scalar=is_scalar))
+                self.leaves.append(Leaf(path, np.asarray(value), value.shape, _name_of(value.dtype), False, is_scalar))
                 if not is_scalar:
                     self.kinds.setdefault("numpy", path)
                 return np.generic if is_scalar else np.ndarray

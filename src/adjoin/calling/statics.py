@@ -43,8 +43,10 @@ def is_frozen(value: Any) -> bool:
 
 def is_opaque(value: Any) -> bool:
     """Whether it is an object with attributes, which is no container, array or fixed value."""
+    if nesting.is_container(value) or hasattr(value, "__array__"):
+        return False
     is_fixed = isinstance(value, (*_FROZEN, types.FunctionType, types.MethodType, functools.partial, Traceable))
-    return not (is_fixed or nesting.is_container(value) or hasattr(value, "__array__")) and hasattr(value, "__dict__")
+    return not is_fixed and hasattr(value, "__dict__")
 
 
 def _is_frozen_dataclass(value: Any) -> bool:

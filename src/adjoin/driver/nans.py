@@ -60,10 +60,14 @@ class Check:
 
 def _refuse_given(names: Sequence[str], arrays: Sequence[Any]) -> None:
     places = ((name, np.argwhere(array != array)) for name, array in zip(names, arrays, strict=True))
-    held = [f"{name} holds {len(at):,} of them, the first at {at[0].tolist()}" for name, at in places if len(at)]
+    held = [
+        f"{name} is NaN" + f" at {at[0].tolist()}" * bool(at.size) + f" and {len(at) - 1:,} more" * (len(at) > 1)
+        for name, at in places
+        if len(at)
+    ]
     if held:
         raise NaNError(
-            f"a result is NaN, though the function made none: {'; '.join(held).replace(', the first at []', '')}. "
+            f"a result is NaN, though the function made none: {'; '.join(held)}. "
             "Drop or fill the missing values, or select them away with np.where(np.isnan(x), 0, x)."
         )
 

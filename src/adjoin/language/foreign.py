@@ -39,7 +39,7 @@ def as_array(value: Any, what: str) -> np.ndarray[Any, Any]:
             _check_exact(array.dtype, column, name)
         return joined
     try:
-        has_numpy = any(hasattr(value, name) for name in _PROTOCOLS[:2])
+        has_numpy = any(hasattr(type(value), name) for name in _PROTOCOLS[:2])
         array = np.asanyarray(value) if has_numpy else np.from_dlpack(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise TraceError(f"{what} cannot become a NumPy array: {error!s:.300}. Convert it yourself.") from None

@@ -70,7 +70,8 @@ def is_container(value: Any) -> bool:
         return False
     if isinstance(value, tuple):
         return hasattr(value, "_make")
-    if isinstance(value, Mapping) or modules.is_module(value):
+    # An array is far commoner, and is quicker to tell.
+    if not hasattr(kind, "__dlpack__") and (isinstance(value, Mapping) or modules.is_module(value)):
         return True
     # One that derives from a list or the like holds more than its attributes.
     return (
