@@ -47,6 +47,13 @@ def test_jax_prints_once_in_each_call(capsys):
     assert shown(jax.vmap(product), [XS, 2 * XS]) == ([6, 24], STEPS + "1.0 0.1\n4.0 0.1\n")
 
 
+def test_a_jax_array_can_be_captured_but_a_tracer_cannot():
+    scale = jax.numpy.asarray(XS)
+    assert adjoin.jit(lambda x: x * scale)(scale).tolist() == [4, 9]
+    with pytest.raises(TraceError, match="cannot become a NumPy array"):
+        jax.grad(lambda w: adjoin.jit(lambda x: (x * w).sum())(scale))(scale)
+
+
 def test_a_print_in_a_rule_that_a_framework_runs_is_refused():
     spy = adjoin.jit(adjoin.custom_gradient(lambda x: x, lambda _, __, head: debug.print("back") or [head]))
     with pytest.raises(TraceError, match="whose derivative PyTorch or JAX takes"):

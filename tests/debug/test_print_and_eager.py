@@ -14,6 +14,7 @@ import adjoin.numpy as anp
 from adjoin import debug, te
 from adjoin.errors import ArgumentError, BoundsError, NaNError, TraceError
 from tests.support import plain_loops
+from tests.support.sweeps import sweep
 
 XS = np.array([[1.0, -2.0], [3.0, 0.5], [-4.0, 2.0]])
 
@@ -73,7 +74,7 @@ def shown(capsys, function, *args):
 
 
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("way", ["cpu", "reference", "symbolic", "eager", "grad", "jvp", "eager grad"])
+@pytest.mark.parametrize("way", sweep(["cpu", "symbolic", "eager", "grad", "reference", "jvp", "eager grad"], 4))
 def test_it_prints_what_plain_python_prints(case, way, capsys):
     function = lambda xs: case(OURS, xs)  # noqa: E731
     if "grad" in way:
@@ -190,7 +191,7 @@ def test_python_sees_numbers_at_each_step_of_a_function_that_was_compiled_before
         assert_array_equal(ours, theirs, strict=True)
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", sweep(CASES, 2))
 def test_an_eager_gradient_is_the_compiled_one(case):
     slopes = adjoin.jit(adjoin.grad(lambda xs, rate: anp.sin(rate) * case(OURS, xs), (0, 1)), target="reference")
     want = slopes(XS, 0.5)

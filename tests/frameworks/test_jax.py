@@ -627,5 +627,5 @@ def test_the_example_learns(capsys):
 
 def test_the_nan_check_is_refused_and_not_skipped(monkeypatch):
     monkeypatch.setenv("ADJOIN_CHECK_NAN", "1")
-    with pytest.raises(adjoin.Error, match="ADJOIN_CHECK_NAN is set, but JAX"):
+    with pytest.raises(adjoin.Error, match="ADJOIN_CHECK_NAN is on, but JAX"):
         adjoin.jit(lambda x: topi.log(x))(jnp.float32([-1]))

@@ -218,7 +218,7 @@ def test_the_meaning_of_fma_rounds_once(dtype, rng):
         (DTypeError, "3 is not a key", lambda: random.normal(3)),
         (DTypeError, "this one is int64", lambda: random.split(np.array([1, 2]))),
         (ShapeError, r"shape \(2, 2\)", lambda: random.uniform(random.split(KEY))),
-        (TraceError, "another framework", lambda: random.split(jax.random.PRNGKey(0))),
+        (TraceError, "cannot become a NumPy array", lambda: random.split(jax.random.key(0))),
         (DTypeError, "seed must be an integer", lambda: random.key(1.5)),
         (ShapeError, "seed must be one integer", lambda: random.key(KEY)),
         (DTypeError, "does not fit", lambda: random.key(2**64)),

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from adjoin import te
-from adjoin.errors import DTypeError, ShapeError, TraceError
+from adjoin.errors import DTypeError, ShapeError
 from adjoin.ir import dtypes, graph, index, operations
 from adjoin.ir import expr as ir
 from adjoin.ir.dtypes import UINT32
-from adjoin.language import sizes, stages, tracing
+from adjoin.language import foreign, sizes, stages, tracing
 from adjoin.language.methods import Array
 from adjoin.language.scalar import Expr, apply, check_integer, is_integer, of_index
 from adjoin.language.tensor import Tensor, as_node, as_tensor, is_array
@@ -29,8 +29,7 @@ def checked(key: Any) -> Any:
     advice = "Make one with adjoin.random.key(seed)"
     if isinstance(key, int | float | np.generic | None):
         raise DTypeError(f"{key!r} is not a key. {advice}.")
-    if hasattr(key, "__dlpack__") and not isinstance(key, Array | np.ndarray):
-        raise TraceError("the key is another framework's array. Pass it to a jitted function, or use numpy.asarray.")
+    [key] = foreign.captured([key])
     key = key if is_array(key) else as_tensor(key)
     if key.dtype != "uint32":
         raise DTypeError(f"a key is a uint32 array of 2, but this one is {key.dtype}. {advice}.")

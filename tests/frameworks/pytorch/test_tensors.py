@@ -17,7 +17,6 @@ from adjoin import te, topi
 from adjoin.calling import arrays
 from adjoin.runtime import memory
 from tests.support.torch_cases import (
-    Layer,
     assert_same,
     eager_layer,
     eager_recurrence,
@@ -215,13 +214,11 @@ def test_large_views_are_read_where_they_lie_in_both_passes(view):
         assert got[0].is_contiguous()
 
 
-def test_mixed_kinds_modules_and_captured_tensors_are_refused():
+def test_mixed_kinds_and_captured_tensors_are_refused():
     x = torch.ones(4, 4)
     with pytest.raises(adjoin.Error, match="'x' is PyTorch's and 'w' is NumPy's"):
         layer(x, x.numpy())
-    with pytest.raises(adjoin.Error, match="pass its arrays as arguments"):
-        layer(x, Layer())
-    with pytest.raises(adjoin.Error, match="pass other arrays as arguments"):
+    with pytest.raises(adjoin.Error, match="cannot be captured: pass them as arguments"):
         adjoin.jit(lambda y: y * x)(x)
 
 
