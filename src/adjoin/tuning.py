@@ -16,6 +16,10 @@ class Tuning:
     least_piece: int = 40_000  # characters of IR for a thread of LLVM. They take ten times as long as starting it
     most_pieces: int = 16  # the longest function is seldom less of the whole
 
+    # Captured arrays
+    least_prepared: int = 4096  # bytes. A smaller array is packed in about the time that calling takes
+    prepared_growth: float = 2.5  # a copy that is kept may widen its elements and pad a panel, but not repeat windows
+
     # Symbolic sizes
     # Each range gets a plan: no loop, part of a register tile, `few_rows`, and a head or a batch. Then
     # come sizes whose square outgrows the caches, and those that do so alone.

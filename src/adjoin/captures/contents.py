@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.weak import WeakValues
+from adjoin import held
 
 Test = Callable[[], bool]
 _NUMBERS = (int, float, complex, str, bytes)
@@ -45,43 +45,31 @@ def same_items(box: Any) -> Test:
     return lambda: are_same(items_of(box), items)
 
 
-class _Copy:
-    def __init__(self, array: np.ndarray[Any, Any]) -> None:
-        self.array, self.layout = array, (array.shape, array.dtype, array.strides)
-        self.data = bytearray(array.tobytes())
-        self.objects = array.copy() if array.dtype.hasobject else None  # so that their addresses are not reused
-        self.is_contiguous = array.flags.c_contiguous and array.dtype.kind in "biuf"
-
-    def matches(self) -> bool:
-        array = self.array
-        # A bytearray compares itself with a contiguous buffer where that lies.
-        is_laid_out = (array.shape, array.dtype, array.strides) == self.layout
-        return is_laid_out and self.data == (array if self.is_contiguous else array.tobytes())
-
-
-# The traces of a function share one copy of each array.
-_copies: WeakValues[_Copy] = WeakValues()
-
-
 def same_elements(array: np.ndarray[Any, Any]) -> Test:
     """NumPy may have computed with the array during the trace, so its identity is not enough."""
-    chain = [array]
-    while isinstance(chain[-1].base, np.ndarray):
-        chain.append(chain[-1].base)
-    if not any(a.flags.writeable for a in chain) and not _is_writable_buffer(chain[-1].base):
-        owner = chain[-1]
-        return lambda: not owner.flags.writeable
-    copy = _copies.get(id(array))
-    if copy is None or not copy.matches():
-        copy = _copies[id(array)] = _Copy(array)
-    return copy.matches
+    if (owner := held.locked_owner(array)) is not None:
+        return _Lock(owner).holds
+    return _Elements(array).match
 
 
-def _is_writable_buffer(base: Any) -> bool:
-    try:
-        return not memoryview(base).readonly
-    except TypeError:
-        return is_torch(base, "Tensor")
+class _Lock:
+    def __init__(self, owner: np.ndarray[Any, Any]) -> None:
+        self._owner, self._was_open = owner, False
+
+    def holds(self) -> bool:
+        """Once it has been seen open, locking it again does not bring the old elements back."""
+        self._was_open |= self._owner.flags.writeable
+        return not self._was_open
+
+
+class _Elements:
+    def __init__(self, array: np.ndarray[Any, Any]) -> None:
+        self._array, self._layout, self._copy = array, (array.shape, array.dtype, array.strides), held.copy_of(array)
+        self._objects = array.copy() if array.dtype.hasobject else None  # so that their addresses are not reused
+
+    def match(self) -> bool:
+        array = self._array
+        return (array.shape, array.dtype, array.strides) == self._layout and self._copy.matches(array)
 
 
 def is_torch(value: Any, kind: str) -> bool:

@@ -2,6 +2,7 @@
 
     i32 adjoin_run(ptr arrays, ptr sizes, ptr parallel_for)    the scratch memory is the last array
     i64 adjoin_scratch(ptr sizes)
+    i32 adjoin_prepare(…)                                      as adjoin_run. It packs captured arrays, if any
 
 No name of the user's appears in it.
 """
@@ -29,7 +30,9 @@ _PARAMETERS = "ptr %arrays, ptr %sizes, ptr %parallel_for"
 _WATCHING = "@adjoin_interrupted = external global i1\ndeclare void @adjoin_watch()\ndeclare void @adjoin_unwatch()\n"
 
 
-def llvm_ir(lowered: LoopProgram, sizes: Sequence[Var], array_count: int, machine: Cpu) -> Module:
+def llvm_ir(
+    lowered: LoopProgram, preparation: LoopProgram | None, sizes: Sequence[Var], array_count: int, machine: Cpu
+) -> Module:
     module = _Module(lowered, sizes, array_count, machine)
     measure = _Function(module)
     size = measure.exprs.value(lowered.placement.scratch_bytes)
@@ -46,7 +49,20 @@ def llvm_ir(lowered: LoopProgram, sizes: Sequence[Var], array_count: int, machin
         entry.builder.effect("call void @adjoin_unwatch()")
     header = f"i32 @adjoin_run({_PARAMETERS})"
     module.functions.append(entry.builder.text(header, f"%code = load i32, {entry.status}\n  ret i32 %code"))
+    if preparation:
+        module.declarations += [f"@{symbol(slot)} = external global i8" for slot in _prepared_slots(preparation)]
+        module.define("i32 @adjoin_prepare", preparation, array_count, "ret i32 0")
     return module
+
+
+def symbol(slot: int) -> str:
+    """The name by which a prepared array is linked."""
+    return f"adjoin_prepared{STATUS - slot}"
+
+
+def _prepared_slots(preparation: LoopProgram) -> list[int]:
+    assert not preparation.placement.offsets, "a packing needs no scratch memory"
+    return sorted(one.slot for one in tree.uses(preparation.nodes) if one.slot is not None and one.slot < STATUS)
 
 
 class _Module(Module):
@@ -67,14 +83,19 @@ class _Module(Module):
     def routine(self, call: Call) -> str:
         """The name of its function."""
         if id(call.routine) not in self._routines:
-            inner = _Module(call.routine, self.sizes, len(call.arrays) - call.has_scratch, self.machine)
-            inner.functions, inner.tables, inner.products = self.functions, self.tables, self.products
-            function = _Function(inner)
-            function.emit(call.routine.nodes)
-            function.blocks.fence()
-            name = self._routines[id(call.routine)] = f"@routine{len(self.functions)}"
-            self.functions.append(function.builder.text(f"internal void {name}({_PARAMETERS})", "ret void"))
+            name = self._routines[id(call.routine)] = f"@routine{len(self._routines)}"
+            self.define(f"internal void {name}", call.routine, len(call.arrays) - call.has_scratch, "ret void")
         return self._routines[id(call.routine)]
+
+    def define(self, header: str, program: LoopProgram, array_count: int, ending: str) -> None:
+        """A function for another program, with the parameters of the entry."""
+        inner = _Module(program, self.sizes, array_count, self.machine)
+        inner.functions, inner.tables, inner.products = self.functions, self.tables, self.products
+        inner._routines = self._routines
+        function = _Function(inner)
+        function.emit(program.nodes)
+        function.blocks.fence()
+        self.functions.append(function.builder.text(f"{header}({_PARAMETERS})", ending))
 
 
 class _Function(Function):
@@ -96,6 +117,8 @@ class _Function(Function):
         return self.builder.pure(f"load {type_of(dtype)}, {at}", dtype, 0)
 
     def _array(self, slot: int) -> Value:
+        if slot < STATUS:
+            return Value(f"@{symbol(slot)}", None)
         return self.status if slot == STATUS else self._word("%arrays", slot, True)
 
     def _located(self, buffer: Buffer) -> Value:

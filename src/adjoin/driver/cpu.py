@@ -8,10 +8,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from adjoin import dumps, lowering
-from adjoin.codegen.cpu import llvm_ir
+from adjoin.codegen.cpu import llvm_ir, symbol
 from adjoin.codegen.function import Module
-from adjoin.driver import shapes
+from adjoin.driver import prepared, shapes
 from adjoin.driver.executable import Executable, Run
 from adjoin.driver.shapes import Sizes
 from adjoin.driver.target import LLVM, Target
@@ -21,9 +24,11 @@ from adjoin.machine import Cpu
 from adjoin.once import cached_property
 from adjoin.runtime import cache, host, interrupts, launch, memory, native, threads
 from adjoin.schedule import planner
+from adjoin.schedule.kernels.plan import Plan
 from adjoin.schedule.request import Request
 from adjoin.tuning import TUNING
 
+_UNUSED = np.zeros(1)
 _Measure = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 
 
@@ -33,11 +38,21 @@ class Code:
     key: str  # a digest of what it computes, which is the same in every process
     machine: Cpu
     overwritten: Mapping[int, int]
+    recipes: Mapping[int, prepared.Recipe]  # by the slots of the packed copies that it is linked with
+    constants: Mapping[int, NDArray[Any]]  # by theirs
 
     @cached_property
     def library(self) -> native.Library:
         has_while_loop = any(interrupts.SYMBOLS[0].encode() in one for one in self.objects)
-        return native.Library(*self.objects, imports=interrupts.addresses() if has_while_loop else None)
+        copies = prepared.copies(self.recipes, self.constants)
+        imports = {symbol(slot): copy.address for slot, copy in copies.items()}
+        imports |= interrupts.addresses() if has_while_loop else {}
+        library = native.Library(*self.objects, imports=imports, keeps=copies)
+        if copies:
+            arrays = (self.constants.get(slot, _UNUSED) for slot in range(max(self.constants) + 1))
+            failure = launch.bind(library, (), entry="adjoin_prepare")(*arrays)
+            assert not failure
+        return library
 
     def scratch_bytes(self, sizes: Sequence[int], no_room: Callable[[], Exception]) -> int:
         count: int = _Measure(self.library.address("adjoin_scratch"))((ctypes.c_int64 * len(sizes))(*sizes))
@@ -56,23 +71,28 @@ class CpuTarget(Target[Cpu]):
         return self._module(request, machine)[0].text()
 
     @memo.forgetting()
-    def _module(self, request: Request, machine: Cpu) -> tuple[Module, Mapping[int, int]]:
+    def _module(self, request: Request, machine: Cpu) -> tuple[Module, Plan]:
         count, plan = len(request.inputs) + len(request.outputs), self.plan(request, machine)
-        module = llvm_ir(self.lower(request, machine, plan), request.sizes, count, machine)
+        preparation = self.lower(request, machine, plan.preparation) if plan.prepared else None
+        module = llvm_ir(self.lower(request, machine, plan), preparation, request.sizes, count, machine)
         LLVM.after(llvm_ir, module.text())
-        return module, plan.overwritten
+        return module, plan
 
     def compile(self, request: Request, machine: Cpu) -> Code:
         def make() -> bytes:
-            module, overwritten = self._module(request, machine)
+            module, plan = self._module(request, machine)
             count = min(sum(map(len, module.functions)) // TUNING.least_piece, machine.threads, TUNING.most_pieces)
             objects = native.object_codes(module.pieces(count), machine, products=sum(map(len, module.products)))
-            return marshal.dumps((tuple(objects), dict(overwritten)))
+            recipes = {nest.blocks[0].targets[0].slot: tuple(prepared.recipe(nest)) for nest in plan.prepared}
+            return marshal.dumps((tuple(objects), dict(plan.overwritten), recipes))
 
         key = request.key()
         # Code from the disk would leave nothing to print.
-        objects, overwritten = marshal.loads(make() if dumps.dumped_levels() else cache.fetch(key, machine, make))
-        return Code(objects, key, machine, overwritten)
+        made = make() if dumps.dumped_levels() else cache.fetch(key, machine, make)
+        objects, overwritten, recipes = marshal.loads(made)
+        values = (getattr(tensor.stage, "value", None) for tensor in request.inputs)
+        constants = {slot: value for slot, value in enumerate(values) if value is not None}
+        return Code(objects, key, machine, overwritten, recipes, constants)
 
     def load(self, executable: Executable, sizes: Sizes, no_room: Callable[[], Exception]) -> Run:
         threads.adopt_pytorch()

@@ -14,7 +14,7 @@ from adjoin.driver.executable import Executable, Run
 from adjoin.driver.shapes import Sizes
 from adjoin.dumps import Level
 from adjoin.errors import ArgumentError
-from adjoin.ir import memo, printer
+from adjoin.ir import estimate, memo, printer
 from adjoin.ir.rewrite import substitute
 from adjoin.loops.tree import LoopProgram
 from adjoin.machine import Cpu, Machine
@@ -77,6 +77,9 @@ class Target(ABC, Generic[Model]):
             scratch = substitute(scratch, {var: value})
         amount = f"{shapes.value(scratch, sizes):,}" if scratch.free <= sizes.keys() else printer.show(scratch)
         lines = [explain_plan(plan), f"scratch: {amount} bytes"]
+        if plan.prepared:
+            packed = [nest.blocks[0].targets[0] for nest in plan.prepared]
+            lines.append(f"captured arrays, packed once: {sum(map(estimate.bytes_of, packed)):,} bytes")
         for label, is_direct in ("in place", True), ("in place, through a copy", False):
             places = [at for output, at in request.overwritten.items() if (output in plan.overwritten) == is_direct]
             lines += [f"{label}: {', '.join(request.inputs[at].name for at in places)}"] if places else []

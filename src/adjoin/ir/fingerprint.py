@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Iterable
 
 from adjoin.ir.expr import Const, Expr, Fail, Load, Op, Poly, Source, Var, postorder
-from adjoin.ir.graph import Stage, State
+from adjoin.ir.graph import Input, Stage, State
 
 
 class Fingerprint:
@@ -50,6 +50,8 @@ class Fingerprint:
         self.add(type(stage).__name__, [self.of(t) for t in stage.outputs], stage.dtypes, self.exprs(stage.shape))
         if isinstance(stage, State):
             self.add(stage.time, stage.period)
+        if isinstance(stage, Input):
+            self.add(stage.value is None)
         self.add(stage.role and stage.role.value, stage.is_adjoint, stage.is_transient)
         if reducer := stage.reducer:
             definition = reducer.state + reducer.item + reducer.results + reducer.identity

@@ -8,19 +8,32 @@ from typing import Any
 
 import numpy as np
 
+from adjoin import held
 from adjoin.errors import ArgumentError, ShapeError, TraceError
 from adjoin.ir import build, dtypes, graph, index, printer, reducers
 from adjoin.ir import expr as ir
-from adjoin.language import callbacks, guards, indexing, reduction, sizes
+from adjoin.language import callbacks, guards, indexing, reduction, sizes, tracing
 from adjoin.language.reduction import Axis
 from adjoin.language.scalar import Expr, axes_in, check_integer, is_integer, scalar, with_numbers_rounded
 from adjoin.language.sizes import Shape
 
+_LEAST_SHARED = 1 << 14  # bytes. A smaller array is copied in less time than it takes to find its copy
+
 
 def captured(array: Any, name: str = "constant") -> graph.Tensor:
     dtype = dtypes.parse(array.dtype)
-    value = np.array(array, dtype.numpy, order="C")
-    return graph.placeholder(name, tuple(map(index.of, value.shape)), dtype, value=value)
+    shape = tuple(map(index.of, array.shape))
+    if array.nbytes < _LEAST_SHARED or array.dtype != dtype.numpy:
+        return graph.placeholder(name, shape, dtype, value=np.array(array, dtype.numpy, order="C"))
+    order = sorted(range(array.ndim), key=lambda at: -array.strides[at])
+    if not array.flags.c_contiguous and array.transpose(order).flags.c_contiguous:
+        stored = captured(array.transpose(order), name)
+        return graph.tabulate(name, shape, lambda *i: stored(*(i[at] for at in order)))
+    # Only a jitted function notices that an array has been unlocked.
+    is_safe = tracing.current().is_jitted and held.locked_owner(array) is not None
+    if not (is_safe and array.flags.c_contiguous and array.flags.aligned):
+        array = np.frombuffer(memoryview(held.copy_of(array)).toreadonly(), dtype.numpy).reshape(array.shape)
+    return graph.placeholder(name, shape, dtype, value=np.asarray(array).view())
 
 
 def literal(items: Sequence[Any], dtype: dtypes.DType | None = None) -> graph.Tensor:

@@ -338,7 +338,7 @@ def listed(items: Any) -> list[Any]:
 
 
 def as_node(value: Any) -> graph.Tensor:
-    """The graph's tensor for a tensor, a NumPy array (which is copied) or a scalar."""
+    """The graph's tensor for a tensor, a NumPy array or a scalar."""
     if isinstance(value, Tensor):
         return value.node
     if is_array(value):

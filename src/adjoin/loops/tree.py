@@ -34,6 +34,7 @@ class Buffer(Source):
     period: Expr | None = None  # elements that are this many steps apart in its history are never both in use
     is_tile: bool = False  # whether it is a task's copy of one tile of a stencil, which its plan has sized
     role: Role | None = None
+    is_constant: bool = False  # whether it is the same in every call
     is_twin: bool = False  # whether it is computed again, for readers that come late
     scope: str = "global"  # the memory that the user asked for
     strides: tuple[Expr, ...] | None = None
@@ -272,6 +273,11 @@ class LoopProgram:
 def thread_number(threads: int) -> Var:
     """Of the running thread, in a GPU's block of this many."""
     return Var("thread", index.of(threads))
+
+
+def prepared_slot(number: int) -> int:
+    """Of a packed copy of a captured array, which the code is linked with and the call does not pass."""
+    return STATUS - 1 - number
 
 
 def guarded(roots: Iterable[Expr]) -> tuple[Expr, ...]:

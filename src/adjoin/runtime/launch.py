@@ -13,7 +13,9 @@ ALIGNED = 0x100  # among the flags of NumPy's arrays
 PLAIN = ALIGNED | 0x1  # and C-contiguous
 
 
-def bind(library: Library, sizes: Sequence[int], takes_views: bool = False) -> Callable[..., int]:
+def bind(
+    library: Library, sizes: Sequence[int], takes_views: bool = False, entry: str = "adjoin_run"
+) -> Callable[..., int]:
     """A function `run(*arrays)` that calls the library's kernel without the GIL and returns its code.
 
     The kernel is `i32 adjoin_run(ptr buffers, ptr sizes, ptr parallel_for)`. If an array is not aligned, or is not
@@ -22,7 +24,7 @@ def bind(library: Library, sizes: Sequence[int], takes_views: bool = False) -> C
     An address is not plain if it is null, or no multiple of 8.
     """
     functions, flags = (
-        (library.address("adjoin_run"), threads.parallel_for_address()),
+        (library.address(entry), threads.parallel_for_address()),
         ALIGNED if takes_views else PLAIN,
     )
     binding = struct.pack(f"PPq{len(sizes)}q", *functions, flags, *sizes)

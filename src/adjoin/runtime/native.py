@@ -83,7 +83,8 @@ class Library:
     """Object code for the host, loaded. It may call libc and CPython. Its addresses are valid while it lives."""
 
     @_uninterrupted()
-    def __init__(self, *codes: bytes, imports: Mapping[str, int] | None = None) -> None:
+    def __init__(self, *codes: bytes, imports: Mapping[str, int] | None = None, keeps: object = None) -> None:
+        self._kept = keeps  # what owns the memory at the imported addresses
         _initialize_host_target()
         # A linker of its own, since a linker frees nothing until it dies. JITLink puts all sections in
         # one allocation, which the small code model needs.

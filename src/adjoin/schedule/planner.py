@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from adjoin.errors import ScheduleError
 from adjoin.ir import estimate, index
 from adjoin.ir.cycles import Cycle
 from adjoin.ir.graph import FOREVER
 from adjoin.schedule import segments
-from adjoin.schedule.cpu import batch_lanes, contractions, crossings, hoist, short_rows, spills, tasks
+from adjoin.schedule.cpu import batch_lanes, constants, contractions, crossings, hoist, short_rows, spills, tasks
 from adjoin.schedule.gpu import contractions as gpu_contractions
 from adjoin.schedule.gpu import fuse as gpu_fuse
 from adjoin.schedule.gpu import tasks as gpu_tasks
@@ -60,6 +60,7 @@ CPU = Pipeline(
         contractions.tile_contractions,
         crossings.transpose_crossings,
         hoist.hoist_invariants,  # before fusion, which then places what was hoisted
+        constants.prepare_constants,
         step_loops.find_step_loops,  # before fusion, which could tie two scans together
         step_loops.transpose_step_reads,
         step_loops.fuse_consumers,
@@ -97,7 +98,7 @@ def plan_request(request: Request, pipeline: Pipeline) -> Plan:
     request = GRAPH.run(pipeline.graph, request)
     translation = translate.translate_stages(request)
     by_hand = HandSchedule(translation, request.machine, pipeline.hand_shape)
-    sizes, histories = Sizes(), rings.Rings()
+    sizes, histories, prepared = Sizes(), rings.Rings(), list[Nest]()
     for cycle in translation.times:
         _refuse_if_unplanned(cycle, pipeline, by_hand.schedules(cycle))
         if cycle.length is FOREVER:
@@ -106,6 +107,7 @@ def plan_request(request: Request, pipeline: Pipeline) -> Plan:
     def plan_segment(segment: Segment, steps: Sequence[Part]) -> list[Part]:
         if segment.nests[0] in by_hand.sources:
             return [by_hand.plan_kernel(segment.nests[0], steps)]
+        segment = replace(segment, prepared=prepared)
         nests = NESTS.run(pipeline.nests, NESTS.after(translate.translate_stages, segment.nests), segment)
         groups = GROUPS.after(pipeline.fuse_tiles, pipeline.fuse_tiles(nests, segment))
         groups = GROUPS.run(pipeline.groups, groups, segment)
@@ -122,7 +124,9 @@ def plan_request(request: Request, pipeline: Pipeline) -> Plan:
         steps = [step_loop(translation.times[scan], scan.backward)] if scan else []
         parts = [part for segment in section for part in plan_segment(segment, steps)]
         kernels += [steps[0].around(parts)] if steps else parts
-    return PLAN.after(plan_request, overwrite_inputs(Plan(tuple(kernels), sizes.derived, histories), request))
+    once = {nest: tuple(pipeline.plan_kernels(Group([nest], request.machine), sizes)) for nest in prepared}
+    plan = Plan(tuple(kernels), sizes.derived, histories, prepared=once)
+    return PLAN.after(plan_request, overwrite_inputs(plan, request))
 
 
 def _refuse_if_unplanned(scan: Cycle, pipeline: Pipeline, is_by_hand: bool) -> None:

@@ -88,7 +88,7 @@ def _key(operator: Operator) -> str:
         if operator not in _keys:
             digest = hashlib.sha256(operator.program.request.key().encode())
             for constant in operator.program.constants:
-                digest.update(constant.tobytes())
+                digest.update(constant.reshape(-1).view("uint8"))
             # Functions that compute alike may still differ in their gradient rules.
             key, twins = digest.hexdigest()[:32], 0
             while f"{key}.{twins}" in _operators:

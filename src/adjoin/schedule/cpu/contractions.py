@@ -20,7 +20,7 @@ from adjoin.ir import contraction, estimate, index
 from adjoin.ir.expr import Expr, Var, loads
 from adjoin.loops.notes import Note
 from adjoin.machine import Cpu
-from adjoin.schedule.cpu import dots, operands, register_tiles
+from adjoin.schedule.cpu import constants, dots, operands, register_tiles
 from adjoin.schedule.nests import vectors
 from adjoin.schedule.nests.factors import own_axes, step, unguarded, windowed
 from adjoin.schedule.nests.layout import Packer
@@ -82,7 +82,12 @@ def _choices(nest: Nest, machine: Cpu, times: Container[Var]) -> Iterator[_Choic
             transposing = (
                 0 if step(block.targets[0](*block.indices), column) == 1 else TUNING.transpose_cycles * results
             )
-            for width in register_tiles.widths(machine):
+            nbytes = _elements(nest, vectors_) * element
+            is_prepared = constants.is_worth_preparing(vectors_, nbytes)
+            widths = list(register_tiles.widths(machine))
+            if is_prepared and nbytes > machine.l2_bytes:
+                widths = [_lasting_width(nest, length, terms, machine)]
+            for width in widths:
                 height, cycles = register_tiles.best_height(nest, row, count, width, terms, machine)
                 fetched = register_tiles.fetched_bytes(nest, scalars, [row] if row else [], height)
                 cycles += (
@@ -99,8 +104,8 @@ def _choices(nest: Nest, machine: Cpu, times: Container[Var]) -> Iterator[_Choic
                     and (length * element <= TUNING.narrow_bytes or estimate.points(rows) <= TUNING.few_rows)
                 )
                 packing = _elements(nest, vectors_) * (TUNING.copy_cycles if is_along else TUNING.transpose_cycles)
-                if _elements(nest, vectors_) * element > machine.l2_bytes:
-                    packing += TUNING.spill_cycles * _elements(nest, vectors_)
+                packing += TUNING.spill_cycles * _elements(nest, vectors_) if nbytes > machine.l2_bytes else 0
+                packing = 0 if is_prepared else packing
                 # Narrow elements that are read in place are widened again for each tile of rows.
                 again = (widening or 0) / 2 * math.ceil(count / height) * terms * results / (count * lanes)
                 in_place = in_place and again <= packing
@@ -111,6 +116,16 @@ def _choices(nest: Nest, machine: Cpu, times: Container[Var]) -> Iterator[_Choic
                     + transposing
                 )
                 yield _Choice(total, scalars, vectors_, row, column, height, width, in_place)
+
+
+def _lasting_width(nest: Nest, length: int, terms: int, machine: Cpu) -> int:
+    """The best for very many rows. A large captured array then has one packed copy for every number of rows."""
+
+    def cycles(width: int) -> float:
+        panels = math.ceil(length / (width * _lanes(nest, machine)))
+        return panels * register_tiles.best_height(nest, None, estimate.NOMINAL_SIZE, width, terms, machine)[1]
+
+    return min(register_tiles.widths(machine), key=cycles)
 
 
 def _lanes(nest: Nest, machine: Cpu) -> int:

@@ -112,6 +112,7 @@ class _Translator:
                 slot,
                 rings=rings,
                 role=role,
+                is_constant=isinstance(tensor.stage, Input) and tensor.stage.value is not None,
                 is_twin=is_twin,
                 scope=scope,
                 strides=strides,

@@ -19,7 +19,7 @@ from adjoin.ir.limits import LARGEST_SIZE
 from adjoin.loops.notes import Note
 from adjoin.loops.tree import Block, Buffer, Kind
 from adjoin.schedule.kernels.splits import Splits
-from adjoin.schedule.nests.nest import Compound, OneStep
+from adjoin.schedule.nests.nest import Compound, Nest, OneStep
 
 
 @dataclass(frozen=True)
@@ -107,6 +107,11 @@ class Plan:
     derived: Mapping[Var, Expr]  # sizes, such as those of tiles, that follow from the call's
     rings: Mapping[Buffer, Buffer]  # the ring into which each history is folded
     overwritten: Mapping[int, int] = field(default_factory=dict)  # those of the request's that need no copy
+    prepared: Mapping[Nest, tuple[Part, ...]] = field(default_factory=dict)  # packings that run once, at loading
+
+    @property
+    def preparation(self) -> Plan:
+        return Plan(tuple(kernel for kernels in self.prepared.values() for kernel in kernels), self.derived, {})
 
 
 class Sizes:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from adjoin.ir import estimate, index, poly
@@ -181,6 +181,7 @@ class Segment:
     live_out: frozenset[Buffer]  # other segments use these too, so they are stored whole and keep their shapes
     machine: Machine
     step: OneStep | None = None
+    prepared: list[Nest] = field(default_factory=list)  # gathers, for all segments, the nests that run only once
 
 
 Joined = TypeVar("Joined", bound=Compound)
