@@ -135,6 +135,8 @@ class Tuning:
     # Contractions
     fewest_terms: int = 4  # a shorter sum cannot repay filling and storing a register tile
     long_sum: int = 16  # terms for each row and column, past which tasks divide the sum and not the result
+    streamed_rows: int = 8  # of a matrix at once, for few rows. The prefetcher follows that many
+    dotted_rows: int = 4  # the same, where each has sums of its own
     few_rows: int = 12  # so few that packing the other operand would cost as much as it saves
     narrow_bytes: int = 256  # an operand with rows this short is much as packing would leave it
     far_bytes: int = 1024  # no prefetcher follows terms that lie this far apart

@@ -9,6 +9,7 @@ class Note(enum.Enum):
     PIECES = "compute pieces together"
     DIGITS = "split divided axes"
     CONTRACT = "register tiles"
+    FEW_ROWS = "stream the matrix"
     STEPS = "time loop"
     JOIN_STEP = "consume in the step"
     CHUNKS = "hoist by chunks of time"

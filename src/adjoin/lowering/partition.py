@@ -139,7 +139,8 @@ def _by_tail(loop: Loop, copies: int) -> list[tuple[Loop, int]]:
     blocks = list(tree.blocks(loop.body)) if copies else []
     masked: set[Block] = set()
     for block, path in blocks:
-        kinds, inside = [Kind.VECTOR, Kind.TRANSPOSED, *[Kind.UNROLLED] * block.by_hand], [inner.var for inner in path]
+        kinds = [Kind.VECTOR, Kind.TRANSPOSED, *[Kind.UNROLLED] * (block.by_hand or block.is_float_sum)]
+        inside = [inner.var for inner in path]
         for lanes in (inner for inner in path if inner.kind in kinds):
             for limit in lanes.limits:
                 span = index.span(limit, inside)

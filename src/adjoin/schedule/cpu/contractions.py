@@ -23,6 +23,7 @@ from adjoin.machine import Cpu
 from adjoin.schedule.cpu import constants, dots, operands, register_tiles
 from adjoin.schedule.nests import vectors
 from adjoin.schedule.nests.factors import own_axes, step, unguarded, windowed
+from adjoin.schedule.nests.few_rows import few_rows
 from adjoin.schedule.nests.layout import Packer
 from adjoin.schedule.nests.nest import Nest, Segment, TiledContraction, reading
 from adjoin.tuning import TUNING
@@ -44,7 +45,7 @@ def tile_contractions(nests: Sequence[Nest], segment: Segment) -> list[Nest]:
     machine, packer = cast(Cpu, segment.machine), Packer(nests)
     stored = dots.stored_values(nests)
     for nest in nests:
-        plain = unguarded(nest)
+        plain = None if few_rows(nest, machine) else unguarded(nest)
         form = plain and dots.in_words(plain, machine, packer.times, stored)
         best = form and min(_choices(form.nest, machine, packer.times), key=lambda choice: choice.cycles, default=None)
         if form and best and best.cycles < vectors.cycles(nest, machine):

@@ -22,11 +22,13 @@ from adjoin.machine import Cpu
 from adjoin.schedule.cpu import masks, prefetch
 from adjoin.schedule.cpu.exits import plan_exit
 from adjoin.schedule.cpu.register_tiles import plan_register_tiles
+from adjoin.schedule.cpu.streaming import plan_stream
 from adjoin.schedule.cpu.sweeps import plan_sweep
 from adjoin.schedule.cpu.tiles import Tiles
 from adjoin.schedule.kernels.plan import Kernel, Part, SelfPlanned, Sizes, step_loop
 from adjoin.schedule.kernels.splits import Splits, Splitter, parts
 from adjoin.schedule.nests import parallel, vectors
+from adjoin.schedule.nests.few_rows import few_rows
 from adjoin.schedule.nests.group import Group
 from adjoin.schedule.nests.nest import Nest, StepLoop, TiledContraction
 from adjoin.tuning import TUNING
@@ -121,8 +123,11 @@ class _Planner:
         blocks = [self.changed.get(block, block) for block in nest.blocks]
         if isinstance(nest, TiledContraction):
             return [plan_register_tiles(nest, blocks[0], splits, self.machine, self.sizes)]
+        few, vector = few_rows(nest, self.machine), self.vectors[nest]
+        if few and vector and vector.axis is few.along and splits.left([few.along]):
+            return [plan_stream(blocks, few, vector, splits, self.machine)]
         blocks += filter(None, [prefetches.get(nest)])
-        return plan_sweep(nest, blocks, self.vectors[nest], splits, self.machine)
+        return plan_sweep(nest, blocks, vector, splits, self.machine)
 
     def _has_enough_rows(self, axes: Sequence[Var]) -> bool:
         """With a row or two each, every thread would spend its steps fetching all of the weights."""

@@ -14,6 +14,7 @@ from adjoin.ir.expr import Expr, Var
 from adjoin.loops.tree import Buffer
 from adjoin.machine import Cpu
 from adjoin.schedule.kernels.plan import Sizes
+from adjoin.schedule.nests.few_rows import few_rows
 from adjoin.schedule.nests.group import Group
 from adjoin.schedule.nests.nest import Nest, TiledContraction
 from adjoin.schedule.nests.vectors import Vector
@@ -36,6 +37,8 @@ class Tiles:
         vector = self.vectors[main]
         if axis in group.crossed:
             return TUNING.transposed_side
+        if (few := few_rows(main, self.machine)) and axis is few.across:
+            return TUNING.streamed_rows
         if vector is None or vector.axis is not axis:
             return 1
         if self._transposes_time():
@@ -129,6 +132,8 @@ class Tiles:
     def _of_accumulators(self) -> dict[Var, Expr]:
         """Accumulators along a row are read for every term."""
         vector = self.vectors[self.group.main]
+        if few_rows(self.group.main, self.machine):
+            return {}
         if not vector or not any(block.over and vector.axis not in block.over for block in self.group.blocks):
             return {}
         most = math.ceil(self.machine.l1_bytes / TUNING.accumulator_share / vector.lanes)

@@ -23,8 +23,10 @@ from adjoin.ir.expr import Expr, Load, Source
 from adjoin.ir.rewrite import replace_loads
 from adjoin.loops.notes import Note
 from adjoin.loops.tree import Access, Block, Buffer
+from adjoin.machine import Machine
 from adjoin.schedule.nests import vectors
 from adjoin.schedule.nests.cluster import cluster_nests
+from adjoin.schedule.nests.few_rows import few_rows
 from adjoin.schedule.nests.group import Group
 from adjoin.schedule.nests.nest import Chain, Compound, Contraction, Nest, Segment, leaves, map_members
 from adjoin.schedule.nests.parallel import is_well_divided
@@ -94,6 +96,12 @@ def _keeps_threads_busy(fused: Group, parts: Sequence[Group]) -> bool:
     """Fusion must not cost a large part its threads."""
     large = [part for part in parts if part.work >= 2 * fused.machine.task_work or _is_symbolic(part)]
     return not large or is_well_divided(fused) or not any(map(is_well_divided, large))
+
+
+def _disturbs_a_stream(nests: Sequence[Nest], machine: Machine) -> bool:
+    """A product of few rows passes on too little to gain by tiles. Only another reader of its matrix may join it."""
+    matrices = {few.read.source for nest in nests if (few := few_rows(nest, machine))}
+    return any(sum(matrix in nest.read | nest.written for nest in nests) < 2 for matrix in matrices)
 
 
 def _is_symbolic(group: Group) -> bool:
@@ -187,7 +195,7 @@ def fuse_tiles(nests: Sequence[Nest], segment: Segment) -> list[Group]:
         if len(first) + len(second) > TUNING.most_sweeps or any(isinstance(one, Compound) for one in first + second):
             return False
         fused = Group(sorted(first + second, key=position.__getitem__), machine)
-        if not needed <= set(fused.axes):
+        if not needed <= set(fused.axes) or _disturbs_a_stream(first + second, machine):
             return False
         if fused.contractions:
             # Two contractions want tiles of different shapes, and none wants its sum cut for another's sake.

@@ -15,6 +15,7 @@ from adjoin.ir import estimate, index
 from adjoin.ir.expr import Expr, Var
 from adjoin.ir.memo import remembered
 from adjoin.loops.tree import Block
+from adjoin.schedule.nests.few_rows import few_rows
 from adjoin.schedule.nests.group import Group
 from adjoin.schedule.nests.nest import Nest, TiledContraction
 from adjoin.tuning import TUNING
@@ -24,7 +25,9 @@ def copies_allowed(group: Group, block: Block) -> Expr:
     """How many private copies of a block's result its work pays for."""
     nest = next(nest for nest in group.nests if block in nest.blocks)
     if block.over:
-        return index.floordiv(index.mul(*(axis.size for axis in nest.axes if axis in block.over)), TUNING.private_reuse)
+        few = few_rows(nest, group.machine)
+        reuse = TUNING.private_reuse * (2 * estimate.points(few.rows) if few else 1)
+        return index.floordiv(index.mul(*(axis.size for axis in nest.axes if axis in block.over)), reuse)
     size = index.add(index.mul(*block.targets[0].shape, TUNING.private_reuse), 1)
     return index.floordiv(index.mul(*(axis.size for axis in nest.axes)), size)
 
@@ -80,7 +83,9 @@ def parallel_axes(group: Group) -> list[Var]:
         return False, bool(group.contended(axis)) != main.is_long, cost, axis is not main.column
 
     chosen: list[Var] = []
-    for axis in sorted(group.axes, key=rank):
+    # Tasks that divided the few rows of a product would each read all of its matrix.
+    few = few_rows(group.main, group.machine)
+    for axis in sorted((axis for axis in group.axes if not few or axis not in few.rows), key=rank):
         if pieces(group, axis) > 1:
             enough = pieces(group, *chosen) >= (1 if group.scans else TUNING.tasks_per_worker) * group.machine.workers
             # A symbolic axis may turn out short, so one more stands by if it needs no more copies.
