@@ -26,6 +26,7 @@ class Tuning:
     size_ranges: tuple[tuple[int, int], ...] = ((1, 1), (2, 4), (5, 12), (13, 128), (4096, 2**20 - 1), (2**20, 2**48))
     # First, for the width of a tall table. Rows are shuffled only if their length is fixed, and 32 are one sweep.
     width_ranges: tuple[tuple[int, int], ...] = ((2, 2), (3, 3), (4, 4), (5, 12), (13, 32))
+    minor_size: int = 64  # a size gets no range if under one in this many of a call's points depend on it
     tall_rows: int = 4096  # with fewer, the loop along each row costs little in all
     least_reordered: int = 1 << 14  # elements that another order of an einsum must save, to be worth another trace
 

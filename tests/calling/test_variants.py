@@ -48,7 +48,7 @@ def test_a_symbolic_batch_of_one_gets_the_static_plan():
 
 
 def test_few_symbolic_rows_do_not_pack_the_weights():
-    kernels, _ = plan(lambda x, w: x @ w, (7, 512), (512, 512), dynamic={"x": ("B", None)})
+    kernels, _ = plan(lambda x, w: x @ w, (7, 256), (256, 512), dynamic={"x": ("B", None)})
     assert "register tiles" in rules_of(kernels) and "pack operands" not in rules_of(kernels)
 
 

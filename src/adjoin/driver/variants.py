@@ -49,20 +49,24 @@ GENERAL: Variant = ()
 class Chooser:
     def __init__(self, stages: Sequence[Stage], sizes: Sequence[Var], machine: Cpu) -> None:
         self._sizes, self._machine = sizes, machine
-        self._work = index.add(*(index.mul(*graph.extents(u.axes)) for stage in stages if sizes for u in stage.updates))
+        points = [index.mul(*graph.extents(update.axes)) for stage in stages if sizes for update in stage.updates]
+        self._work = index.add(*points)
+        self._shares = {var: index.add(*(one for one in points if var in one.free)) for var in sizes}
         self._tables = {stage.shape for stage in stages if stage.shape and stage.shape[-1] in sizes}
         self._lengths = {stage.shape[stage.time] for stage in stages if isinstance(stage, State)}
 
     def __call__(self, sizes: Sizes) -> Variant:
         known = {**sizes, FOREVER: estimate.NOMINAL_SIZE}
         # A call too small for a second thread takes microseconds with any plan, so it repays no compiling.
-        if shapes.value(self._work, known) < self._machine.task_work:
+        if (work := shapes.value(self._work, known)) < self._machine.task_work:
             return GENERAL
         widths = {
             shape[-1] for shape in self._tables if math.prod(shapes.evaluate(shape[:-1], known)) >= TUNING.tall_rows
         }
         # A scan that could have no second step would lose the conditions that show which way its reads go.
         kept = {var for length in self._lengths if shapes.value(length, known) < 2 for var in length.free}
+        # Nor does a size that little of the work depends on, such as the length of a language model's cache.
+        kept |= {var for var, own in self._shares.items() if TUNING.minor_size * shapes.value(own, known) < work}
         found = []
         for var in (var for var in self._sizes if var not in kept):
             ranges = (TUNING.width_ranges if var in widths else ()) + TUNING.size_ranges

@@ -43,6 +43,10 @@ class Buffer(Source):
     def __call__(self, *indices: Expr) -> Load:
         return Load(self, indices)
 
+    @property
+    def first(self) -> Load:
+        return Load(self, (index.ZERO,) * len(self.shape))
+
 
 Move = Callable[[Buffer, tuple[Expr, ...]], tuple[Buffer, tuple[Expr, ...]]]  # from one element to another
 
@@ -164,24 +168,28 @@ class Block:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Call(Block):
-    """Runs a routine, which has been lowered by itself. It is outside all loops, and may touch any element."""
+    """Runs a routine, which has been lowered by itself. It is outside all loops, and may touch any element.
+
+    Its values are a read of each array that the routine reads, so that no pass takes one for unused.
+    """
 
     routine: LoopProgram
     arrays: tuple[Buffer, ...]
     has_scratch: bool  # whether the last of those is the routine's scratch memory
-    uses: tuple[tuple[bool, bool], ...]  # whether it reads each, and whether it writes it
+    written: tuple[int, ...]  # their positions
+
+    @property
+    def is_prefetch(self) -> bool:
+        return False
 
     @cached_property
     def accesses(self) -> list[Access]:
-        return [
-            Access(buffer, (index.ZERO,) * len(buffer.shape), is_write)
-            for buffer, uses in zip(self.arrays, self.uses, strict=True)
-            for is_write in (False, True)
-            if uses[is_write]
-        ]
+        writes = (Access(self.arrays[at], self.arrays[at].first.indices, True) for at in self.written)
+        return [*writes, *Block((), (), self.values).accesses]
 
     def relocated(self, move: Move) -> Block:
-        return replace(self, arrays=tuple(move(one, (index.ZERO,) * len(one.shape))[0] for one in self.arrays))
+        moved = replace(self, arrays=tuple(move(one, one.first.indices)[0] for one in self.arrays))
+        return Block.relocated(moved, move)
 
 
 BARRIER = Block((), (), ())  # where the threads of a GPU's block wait for one another

@@ -70,5 +70,6 @@ def _call(routine: LoopProgram, kernel: Node, arguments: Sequence[Buffer]) -> Ca
     if largest := max(routine.placement.offsets, key=estimate.bytes_of, default=None):
         scratch = [Buffer(largest.name, (index.of(routine.placement.scratch_bytes),), UINT8)]
     arrays, read = (*arguments, *scratch), tree.read_in([kernel])
-    uses = tuple((buffer in read, buffer in written or buffer in scratch) for buffer in arrays)
-    return Call((), (), (), routine=routine, arrays=arrays, has_scratch=bool(scratch), uses=uses)
+    reads = tuple(buffer.first for buffer in arguments if buffer in read)
+    writes = tuple(at for at, buffer in enumerate(arrays) if buffer in written or buffer in scratch)
+    return Call((), (), reads, routine=routine, arrays=arrays, has_scratch=bool(scratch), written=writes)

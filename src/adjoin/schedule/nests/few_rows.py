@@ -51,6 +51,8 @@ def few_rows(nest: Nest, machine: Machine) -> FewRows | None:
     is_matrix = block.over < moves.keys() and None not in moves.values() and size <= estimate.bytes_of(matrix.buffer)
     has_long_rows = bool(axes) and moves[axes[-1]] == 1 and estimate.points(axes[-1:]) >= TUNING.least_span
     is_few = estimate.points(rows) <= TUNING.few_rows
+    # A result that lies across the matrix's rows would be stored lane by lane.
+    has_long_rows = has_long_rows and nest.strides[nest.accesses[0]].get(axes[-1], 1) == 1
     if is_large and is_matrix and is_few and has_long_rows and not matrix.is_write:
         return FewRows(matrix.buffer(*matrix.indices), block.over, rows, axes)
     return None

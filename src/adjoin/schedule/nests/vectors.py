@@ -14,6 +14,7 @@ from adjoin.ir.memo import remembered
 from adjoin.loops import shuffles
 from adjoin.loops.shuffles import LONGEST_SHUFFLED_STRIDE
 from adjoin.machine import Machine
+from adjoin.schedule.nests.few_rows import few_rows
 from adjoin.schedule.nests.nest import Compound, Nest, TiledContraction
 from adjoin.tuning import TUNING
 
@@ -36,6 +37,7 @@ def _costs(nest: Nest, machine: Machine) -> dict[Var, float]:
     """The cost of each axis that may run in the lanes."""
     ordered = {*nest.times, *(axis for block in nest.blocks if block.is_ordered for axis in block.over)}
     axes = [axis for axis in reversed(nest.layout) if axis not in ordered and not _is_sparse(nest, axis)]
+    axes = [few.along] if (few := few_rows(nest, machine)) else axes
     return {axis: _cost(nest, axis, native_lanes(nest, axis, machine)) for axis in axes}
 
 
