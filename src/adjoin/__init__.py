@@ -1,6 +1,6 @@
 """Adjoin: write the mathematics once, and get fused native code for it and its gradient."""
 
-from adjoin import compat, debug, nn, numpy, ops, random, special, te, topi
+from adjoin import ascend, compat, debug, nn, numpy, ops, random, special, te, topi
 from adjoin.calling.functions import build, compile, lower
 from adjoin.calling.jit import jit
 from adjoin.calling.transformed import checkpoint, grad, hessian, jacfwd, jacrev, jvp, value_and_grad, vjp, vmap
@@ -15,6 +15,7 @@ from adjoin.transforms.scan import scan
 
 __all__ = [
     "Error",
+    "ascend",
     "associative_scan",
     "build",
     "checkpoint",

@@ -19,7 +19,7 @@ from adjoin.runtime.cuda import devices
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     if "script" in arguments:  # whose errors are its own, and get a traceback
-        return scripts.run(arguments.script, arguments.sources)
+        return scripts.run(arguments.script, arguments.sources, arguments.ascend)
     try:
         arguments.run()
     except Error as error:
@@ -50,6 +50,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FOLDER",
         help="a folder that holds a checkout's akg, tvm/topi, topi or impl, whose operators are used; may be repeated",
     )
+    run.add_argument("--ascend", metavar="FOLDER", help='also lower each build for "cce" for Ascend, into this folder')
     # Only this nargs hands over the script's own options, and `--`, untouched.
     run.add_argument("script", nargs=argparse.PARSER, help="a Python file, and then its arguments")
     cache_commands = commands.add_parser("cache", help="manage the cache of compiled code").add_subparsers(

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import adjoin
+from tests.support.ascend.checks import needs_compiler
 
 ROOT = Path(__file__).parents[2]
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -24,9 +25,10 @@ def run_examples(page):
 
 
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if examples(page)]
+PAGE_MARKS = {"ascend.md": needs_compiler}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [pytest.param(p, id=p.name, marks=PAGE_MARKS.get(p.name, ())) for p in PAGES])
 @pytest.mark.filterwarnings("ignore::adjoin.compat.errors.AscendWarning")
 def test_the_examples_run(page, tmp_path, monkeypatch, request):
     request.addfinalizer(adjoin.compat.uninstall)

@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from adjoin.compat import checkouts
+from adjoin.compat.ascend import write_to
 from adjoin.compat.checkouts import Source
 from adjoin.compat.errors import ConflictError, MissingModuleError, MissingNameError, lacking
 
@@ -24,11 +25,12 @@ SHARED_PACKAGE = "impl"
 _folders: list[Path] = []
 
 
-def install(sources: Iterable[str | os.PathLike[str]] = ()) -> None:
+def install(sources: Iterable[str | os.PathLike[str]] = (), ascend: str | os.PathLike[str] | None = None) -> None:
     """Make `tvm`, `topi`, `akg`, `te`, `tbe` and `impl` import the dialects. A second call can only add sources.
 
     Each of `sources` is a folder that holds a checkout's `akg`, `tvm/topi`, `topi` or `impl`. The operators and
-    helpers that are written there in Python then run on the dialects.
+    helpers that are written there in Python then run on the dialects. With `ascend`, each build for "cce" also writes
+    its files for Ascend in that folder.
     """
     added = [folder for folder in checkouts.folders(sources) if folder not in _folders]
     for name, module in list(sys.modules.items()):
@@ -39,6 +41,8 @@ def install(sources: Iterable[str | os.PathLike[str]] = ()) -> None:
                 f"cannot install the dialects: {module!r} is already imported, and its objects would not mix with "
                 f"theirs. Call adjoin.compat.install() before anything imports {name!r}, or use `adjoin run`."
             )
+    if ascend is not None:
+        write_to(ascend)
     _folders.extend(added)
     _source.cache_clear()
     if _FINDER not in sys.meta_path:
@@ -54,6 +58,7 @@ def uninstall() -> None:
         if type(module) is _Module or (_folders and _is_dialect(name) and _source(name)):
             del sys.modules[name]
     _folders.clear()
+    write_to(None)
     _source.cache_clear()
     _beneath.cache_clear()
 

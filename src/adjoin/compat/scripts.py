@@ -14,7 +14,7 @@ from adjoin.compat.finder import install
 from adjoin.errors import Error
 
 
-def run(argv: Sequence[str], sources: Sequence[str] = ()) -> int:
+def run(argv: Sequence[str], sources: Sequence[str] = (), ascend: str | None = None) -> int:
     """Hand this process over to the script `argv[0]`. Gives its exit status, unless it exits by itself."""
     path = os.path.abspath(argv[0])
     try:
@@ -23,7 +23,7 @@ def run(argv: Sequence[str], sources: Sequence[str] = ()) -> int:
         print(f"adjoin: cannot open {argv[0]!r}: {error.strerror}", file=sys.stderr)
         return 2
     try:
-        install(sources)
+        install(sources, ascend)
     except Error as error:
         print(f"adjoin: {error.args[0]}", file=sys.stderr)
         return 2

@@ -10,6 +10,7 @@ from typing import Any
 from adjoin import modes
 from adjoin.bounds.check import check
 from adjoin.driver import layouts, nans, shapes, variants
+from adjoin.driver.ascend import ASCEND
 from adjoin.driver.cpu import CPU, CpuTarget
 from adjoin.driver.cuda import CUDA
 from adjoin.driver.executable import Executable, Loaded, Signature, SizeChecks
@@ -30,7 +31,7 @@ from adjoin.schedule.request import Request
 Views = Mapping[int, Lie]  # the arrays of a call that are not contiguous, by their slots
 _NO_VIEWS: Views = {}
 _BY_ARRAYS = CpuTarget("by arrays", takes_gpu_arrays=True)
-_NAMED: dict[str, Target[Any]] = {target.name: target for target in (CPU, CpuTarget("llvm"), CUDA, REFERENCE)}
+_NAMED: dict[str, Target[Any]] = {target.name: target for target in (CPU, CpuTarget("llvm"), CUDA, ASCEND, REFERENCE)}
 
 
 def target_named(name: Any) -> Target[Any]:

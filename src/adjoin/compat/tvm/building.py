@@ -11,6 +11,7 @@ from typing import Any
 from adjoin import te, topi
 from adjoin.calling import functions
 from adjoin.compat import kernels
+from adjoin.compat.ascend import lower_on_request
 from adjoin.compat.errors import Partial
 from adjoin.compat.tvm import devices, externs, schedules
 from adjoin.compat.tvm.devices import Target
@@ -152,5 +153,6 @@ def build(
     function = make(lowered.schedule, tensors, devices.core_target(chosen), lowered.name)
     module = Module(function, lowered.parameters)
     if chosen.kind.name == "cce":
+        lower_on_request(lowered.schedule, tensors, lowered.name)
         kernels.register(lowered.name, module.call_flat)
     return module

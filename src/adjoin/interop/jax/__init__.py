@@ -12,6 +12,7 @@ import numpy as np
 
 from adjoin.calling.arrays import MOST_REMEMBERED
 from adjoin.calling.operators import Operator
+from adjoin.driver.ascend import ASCEND
 from adjoin.driver.cuda import CUDA
 from adjoin.driver.shapes import Sizes
 from adjoin.driver.target import REFERENCE
@@ -51,6 +52,8 @@ def _call(operator: Operator, sizes: Sizes, arrays: Sequence[Any]) -> list[Any]:
         raise ArgumentError(
             'the "reference" target runs in Python, so XLA cannot call it. Pass NumPy arrays, or use target="cpu".'
         )
+    if operator.target is ASCEND:
+        ASCEND.refuse_call()
     if operator.target is CUDA:
         raise ArgumentError('the "cuda" target does not take JAX arrays. Pass those of PyTorch, CuPy or NumPy.')
     has_x64 = jax.enable_x64.value
