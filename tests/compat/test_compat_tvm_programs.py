@@ -256,32 +256,14 @@ def test_an_extern_is_refused_where_python_cannot_run_or_be_differentiated(tvm):
 # Files
 
 
-def test_a_saved_module_runs_in_another_process_and_keeps_its_checks(tvm, tmp_path):
-    te, n = tvm.te, tvm.te.var("n")
-    x, ids, scale = te.placeholder((2 * n + 1,), name="x"), te.placeholder((n // 2,), "int32"), te.var("s", "float32")
-    y = te.compute((n // 2,), lambda i: x[ids[i]] * scale + te.const(np.float32([1, 2]))[i % 2])
-    module = tvm.build(te.create_schedule(y.op), [n, x, ids, scale, y], name="picked")
-    folder = tvm.contrib.utils.tempdir()
-    module.save(folder.relpath("f.o"))
-    tvm.contrib.cc.create_shared(tmp_path / "f.so", [folder.relpath("f.o")])
-    (tmp_path / "use.py").write_text(f"""
-import numpy as np, tvm
-f, x, y = tvm.runtime.load_module({str(tmp_path / "f.so")!r})["picked"], np.arange(9, dtype="f"), np.zeros(2, "f")
-for args in (4, x, np.int32([8, 3])), (4, x, np.int32([9, 3])), (3, x, np.int32([8, 3])):
-    try:
-        f(*args, 2.0, y)
-    except tvm.TVMError as error:
-        print(type(error).__name__)
-print(y)
-""")
-    done = subprocess.run([sys.executable, "-m", "adjoin", "run", tmp_path / "use.py"], capture_output=True, text=True)
-    assert done.stdout.splitlines() == ["BoundsError", "ShapeError", "[17.  8.]"], done.stderr
-
-    (tmp_path / "f.so").write_bytes((tmp_path / "f.so").read_bytes()[:-1])
-    with pytest.raises(adjoin.Error, match="is not a module that this version"):
-        tvm.runtime.load_module(tmp_path / "f.so")
-    with pytest.raises(adjoin.Error, match="saves no source"):
-        module.save(tmp_path / "f.ll")
+def test_a_module_cannot_be_saved_and_leaves_no_file(tvm):
+    x, folder = tvm.te.placeholder((3,)), tvm.contrib.utils.tempdir()
+    y = x + 1
+    module = tvm.build(tvm.te.create_schedule(y.op), [x, y])
+    for name in "save", "export_library":
+        with pytest.raises(AttributeError, match=name):
+            getattr(module, name)(folder.relpath("f.so"))
+    assert folder.listdir() == []
 
 
 # pytest

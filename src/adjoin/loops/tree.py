@@ -28,7 +28,7 @@ class Buffer(Source):
 
     slot: int | None = None
     is_register: bool = False  # scalars or whole vectors at constant indices, of which every lane may be touched
-    rings: tuple[int, ...] = ()  # the axes along which it holds earlier steps of a scan
+    rings: tuple[int, ...] = ()  # the axes along which it holds earlier steps of a scan: all, until it is folded
     clock: Var | None = None  # the outermost time whose steps it must outlive, if that is not the outermost of all
     updated: int | None = None  # the axis of its steps, if they all are one row that each step changes in place
     period: Expr | None = None  # elements that are this many steps apart in its history are never both in use

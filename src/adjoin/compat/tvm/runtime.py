@@ -7,14 +7,12 @@ import statistics
 import timeit
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
 from adjoin import te
 from adjoin.compat.errors import Partial
-from adjoin.compat.tvm import saving
 from adjoin.compat.tvm.arrays import unwrapped
 from adjoin.errors import ArgumentError, TraceError
 from adjoin.ir import expr as ir
@@ -115,14 +113,6 @@ class Module(Partial):
             raise ArgumentError(f'Adjoin has no source in the format {fmt!r}. Ask for "ll", which is LLVM IR.')
         return self._function.source()
 
-    def save(self, file_name: Any, fmt: str = "") -> None:
-        if (fmt or Path(file_name).suffix[1:]) not in ("o", "obj", "so", "tar", "dylib", "dll"):
-            raise ArgumentError(f"Adjoin saves no source, as {str(file_name)!r} would be. Use get_source for that.")
-        self.export_library(file_name)
-
-    def export_library(self, file_name: Any) -> None:
-        saving.save(file_name, self._function, [parameter.is_size for parameter in self._parameters])
-
     def time_evaluator(
         self,
         func_name: str,
@@ -152,15 +142,6 @@ class Module(Partial):
             return BenchmarkResult(results)
 
         return evaluate
-
-
-def load_module(path: Any, fmt: str = "") -> Module:
-    saved, parameters = saving.Saved(path), []
-    for one, is_size in zip(saved.parameters, saved.are_sizes, strict=True):
-        source = graph.placeholder(one.name, one.shape, one.dtype)
-        tensor = graph.tabulate(one.name, one.shape, source) if one in saved.outputs else source
-        parameters.append(Parameter(Tensor(tensor), is_size))
-    return Module(saved, parameters)
 
 
 def _fitted(array: Any, shape: tuple[Any, ...]) -> Any:

@@ -99,7 +99,7 @@ class Nest:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Contraction(Nest):
-    """A contraction that gets loops of its own kind, into which nothing is fused."""
+    """A contraction that gets loops of its own kind, whose body no other nest joins."""
 
     terms: tuple[Var, ...]
 

@@ -47,29 +47,33 @@ def _inner_loops(loops: Iterable[StepLoop]) -> Iterator[StepLoop]:
 
 
 def _fold(group: Group, chunk: int, uses: Uses, segment: Segment, rings: Rings) -> None:
-    """Along the group's own time. The loops around it have been folded already."""
+    """Along the group's own time. The loops around it have been folded already.
+
+    A history stays whole if it is a result, has no bounded lag, or has a reader outside that wants more than its last
+    step. Then it may still shrink to the `period` of its checkpoints. One that is `updated` in place needs one row.
+    """
     assert group.timing is not None
     time, lags, own = group.time, group.timing.lags, set(group.nests)
     last = index.ZERO if group.is_backward else index.sub(time.size, 1)
     # The outputs of one block share its indices, so they must fold alike.
     for targets in dict.fromkeys(block.targets for block in group.blocks):
         inside = [access for user, access in uses[targets[0]] if user in own]
-        at, outer = time_axis(inside, time), group.scans[0].times[:-1]
+        at, outer = time_axis(inside, time), group.scans[0].times[:-1]  # its axis of time, and the loops around
         outside = [a for t in targets for user, a in uses[t] if user not in own or is_carried(a, outer, inside)]
         lag = max(lags.get(target, 0) for target in targets)
         is_lasting = any(target.slot is not None or target in segment.live_out for target in targets)
         # Another kernel may read the last step, which is the scan's result.
-        is_needed = at is None or is_lasting or lag == math.inf
-        is_needed = is_needed or any(one.is_write or one.indices[at or 0] is not last for one in outside)
+        stays_whole = at is None or is_lasting or lag == math.inf
+        stays_whole = stays_whole or any(one.is_write or one.indices[at or 0] is not last for one in outside)
         is_updated = at is not None and targets[0].updated == at
-        assert not (is_needed and (time.size is FOREVER or is_updated)), "a history that cannot be kept is read"
-        size = (is_needed and targets[0].period) or time.size
-        if not is_needed and (lag or outside or time.size is FOREVER):
+        assert not (stays_whole and (time.size is FOREVER or is_updated)), "a history that cannot be kept is read"
+        size = (stays_whole and targets[0].period) or time.size
+        if not stays_whole and (lag or outside or time.size is FOREVER):
             users = [member for member in group.members if not (member.read | member.written).isdisjoint(targets)]
-            is_in_step = len(users) == 1 and isinstance(users[0], StepLoop)
+            has_one_loop = len(users) == 1 and isinstance(users[0], StepLoop)
             # A loop that runs against the chunks starts afresh in each, but its last step is not the one that is left.
-            is_in_step = is_in_step and (users[0].backward == group.is_backward or not outside)  # type: ignore[attr-defined]
-            size = index.ONE if is_updated else index.of(_rounded(int(lag) + (1 if is_in_step else chunk)))
+            has_one_loop = has_one_loop and (users[0].backward == group.is_backward or not outside)  # type: ignore[attr-defined]
+            size = index.ONE if is_updated else index.of(_rounded(int(lag) + (1 if has_one_loop else chunk)))
         for target in targets if at is not None and size is not time.size else ():
             ring, rows = rings.get(target, target), time.size if index.proves_le(time.size, size) else size
             is_long = (index.static(rows) or 0) > TUNING.longest_fixed_ring and time.size is not FOREVER
