@@ -390,3 +390,10 @@ def test_a_cheap_value_that_a_later_kernel_needs_is_computed_again_not_stored(rn
 def test_a_strip_across_many_rows_is_wide_enough_for_memory():
     [kernel], _ = plan(lambda x: topi.softmax(x, 1), (8, 19, 16_641))
     assert max(size.value for size in kernel.part.tiles.values()) >= 768
+
+
+def test_nests_that_share_only_a_small_table_keep_their_order_through_memory():
+    kernels, _ = plan(
+        lambda x, y, t: (x * t[:, None], y[..., ::2] * t[:, None, ::2]), *[(6, 509, 12, 40)] * 2, (509, 40)
+    )
+    assert len(kernels) == 2

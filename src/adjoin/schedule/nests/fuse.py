@@ -104,6 +104,14 @@ def _disturbs_a_stream(nests: Sequence[Nest], machine: Machine) -> bool:
     return any(sum(matrix in nest.read | nest.written for nest in nests) < 2 for matrix in matrices)
 
 
+def _have_little_in_common(first: Sequence[Nest], second: Sequence[Nest]) -> bool:
+    """Whether they only read the same small arrays, beside large ones of their own."""
+    a, b = ({one.buffer: nest.bytes_touched(one) for nest in part for one in nest.accesses} for part in (first, second))
+    common = a.keys() & b.keys()
+    is_passed = any(not common.isdisjoint(nest.written) for nest in (*first, *second))
+    return not is_passed and TUNING.dwarfing * sum(a[one] for one in common) < min(sum(a.values()), sum(b.values()))
+
+
 def _is_symbolic(group: Group) -> bool:
     return any(axis.size.free for axis in group.main.axes)
 
@@ -203,6 +211,8 @@ def fuse_tiles(nests: Sequence[Nest], segment: Segment) -> list[Group]:
             has_tiles = not others and not contraction.is_long and not set(fused.axes) <= set(contraction.terms)
             has_tiles = has_tiles and not _streams_an_operand(fused, contraction)
             return has_tiles and _keeps_threads_busy(fused, [Group(first, machine), Group(second, machine)])
+        if fused.main.layout[:1] != tuple(fused.axes[:1]) and _have_little_in_common(first, second):
+            return False  # each tile would visit many places far apart
         # Strips across the rows would defeat the prefetcher, and seldom fit in a cache.
         has_strips = len(fused.main.axes) == 1 or fused.has_few_rows
         has_tiles = any(has_strips or not fused.is_contiguous(axis) for axis in fused.axes)
