@@ -34,6 +34,8 @@ def build_by_entry_point(dialect, case):
     given = inspect.signature(case.function).bind(*case.arguments)
     given.apply_defaults()
     layout = "NC1HWC0" if case.arrays[0].ndim == 5 else given.arguments.get("data_format", "NCHW")
+    if "data_format" in given.arguments:
+        given.arguments["data_format"] = "NHWC"  # which the descriptors overrule
     inputs = [a for a in given.args if a is None or isinstance(a, np.ndarray)]
     arrays = [*inputs, *[case.arrays[0]] * len(OUTPUTS[name].split())]
     descriptors = [a if a is None else {"shape": a.shape, "dtype": a.dtype.name, "format": layout} for a in arrays]
