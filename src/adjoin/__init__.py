@@ -1,5 +1,8 @@
 """Adjoin: write the mathematics once, and get fused native code for it and its gradient."""
 
+import importlib
+from types import ModuleType
+
 from adjoin import ascend, compat, debug, nn, numpy, ops, random, special, te, topi
 from adjoin.calling.functions import build, compile, lower
 from adjoin.calling.jit import jit
@@ -49,3 +52,10 @@ __all__ = [
     "vmap",
     "while_loop",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`adjoin.torch` is loaded at its first use, since it imports PyTorch."""
+    if name == "torch":
+        return importlib.import_module("adjoin.torch")
+    raise AttributeError(f"module 'adjoin' has no attribute {name!r}", name=name, obj=importlib.import_module("adjoin"))

@@ -1,0 +1,1 @@
+"""Importers: code that is written for another framework, as a function of tensors."""

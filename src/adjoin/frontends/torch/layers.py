@@ -1,0 +1,167 @@
+"""Products, convolutions, normalisations and pooling."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import adjoin.numpy as np
+from adjoin import nn, te
+from adjoin.calling.transformed import vjp
+from adjoin.frontends.torch.table import Call, Rule, product, require, rule, static
+from adjoin.transforms.gradient import stop_gradient
+
+_MOST_TAPS = 64  # of a max pool, whose window is written out
+
+rule("mm bmm mv dot")(lambda call, a, b: a @ b)
+
+
+@rule("addmm baddbmm addmv")
+def _add_product(call: Call, x: Any, a: Any, b: Any, beta: Any = 1, alpha: Any = 1) -> Any:
+    static(beta, alpha)
+    require(beta != 0 and alpha != 0, "a factor of 0, which ignores NaN")
+    return (x if beta == 1 else x * call.cast(beta)) + (a @ b if alpha == 1 else (a @ b) * call.cast(alpha))
+
+
+def _each(given: Any, rank: int) -> tuple[int, ...]:
+    numbers = [given] if isinstance(given, int) else list(given)
+    static(*numbers)
+    return tuple(numbers * rank if len(numbers) == 1 else numbers)
+
+
+@rule("convolution")
+def _convolution(
+    call: Call,
+    x: Any,
+    w: Any,
+    bias: Any,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    transposed: bool,
+    extra: Any,
+    groups: int,
+) -> Any:
+    require(call.is_float, "integers here")
+    rank = w.ndim - 2
+    stride, padding, dilation, extra = (_each(each, rank) for each in (stride, padding, dilation, extra))
+    if transposed:
+        return getattr(nn, f"conv_transpose{rank}d")(x, w, bias, stride, padding, extra, groups, dilation)
+    return getattr(nn, f"conv{rank}d")(x, w, bias, stride, padding, dilation, groups)
+
+
+def _standardised(x: Any, count: int, eps: float) -> tuple[Any, Any, Any]:
+    """Over the last `count` axes. The mean and the inverse deviation come too, and have no gradient."""
+    axes = tuple(range(x.ndim - count, x.ndim))
+    mean = np.mean(x, axes, keepdims=True)
+    scale = te.rsqrt(np.mean(np.square(x - mean), axes, keepdims=True) + eps)
+    return (x - mean) * scale, stop_gradient(mean), stop_gradient(scale)
+
+
+def _affine(x: Any, weight: Any, bias: Any, shape: Any) -> Any:
+    require(all(size != 0 for size in x.shape if isinstance(size, int)), "an empty tensor here")
+    x = x if weight is None else x * np.reshape(weight, shape)
+    return x if bias is None else x + np.reshape(bias, shape)
+
+
+@rule("native_layer_norm")
+def _layer_norm(call: Call, x: Any, shape: Any, weight: Any, bias: Any, eps: float) -> Any:
+    y, mean, scale = _standardised(x, len(shape), eps)
+    return _affine(y, weight, bias, x.shape[-len(shape) :]), mean, scale
+
+
+@rule("native_group_norm")
+def _group_norm(
+    call: Call, x: Any, weight: Any, bias: Any, batch: Any, channels: Any, area: Any, groups: int, eps: float
+) -> Any:
+    y, mean, scale = _standardised(np.reshape(x, (batch, groups, channels // groups, area)), 2, eps)
+    y = _affine(y, weight, bias, (groups, channels // groups, 1))
+    return np.reshape(y, x.shape), mean[..., 0, 0], scale[..., 0, 0]
+
+
+def _average(rank: int) -> Rule:
+    def apply(call: Call, x: Any, kernel: Any, stride: Any = (), padding: Any = 0, *options: Any) -> Any:
+        require(call.is_float, "integers here")
+        windows = (_each(each, rank) for each in (kernel, stride or kernel, padding))
+        return getattr(nn, f"avg_pool{rank}d")(x, *windows, *options)
+
+    return apply
+
+
+def _adaptive(rank: int) -> Rule:
+    return lambda call, x, size: getattr(nn, f"adaptive_avg_pool{rank}d")(x, _each(size, rank))
+
+
+def _transposed(forward: Rule) -> Rule:
+    """The backward operator of a linear one."""
+    return lambda call, head, x, *options: vjp(lambda x: forward(call, x, *options), x)[1](head)[0]
+
+
+def _greatest(rank: int) -> Rule:
+    def apply(
+        call: Call, x: Any, kernel: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, ceil_mode: bool = False
+    ) -> Any:
+        kernel, stride, padding, dilation = (
+            _each(each, rank) for each in (kernel, stride or kernel, padding, dilation)
+        )
+        require(call.is_float and product(kernel) <= _MOST_TAPS, f"integers, or a window of over {_MOST_TAPS} elements")
+        image = x.shape[-rank:]
+
+        def search(*i: Any) -> tuple[Any, Any]:
+            """The first of the greatest, or the last NaN."""
+            best, found = te.const(-np.inf, call.dtype), te.const(-1, "int64")
+            for taps in itertools.product(*map(range, kernel)):
+                at = [
+                    o * s - p + t * d for o, s, p, t, d in zip(i[-rank:], stride, padding, taps, dilation, strict=True)
+                ]
+                is_inside = te.all(*[a >= 0 for a in at], *[a < size for a, size in zip(at, image, strict=True)])
+                value = te.if_then_else(is_inside, x[(*i[:-rank], *at)], -np.inf)
+                wins = (value > best) | (value != value) | (is_inside & (found < 0))
+                best, found = te.if_then_else(wins, value, best), te.if_then_else(wins, _flat(at, image), found)
+            return best, found
+
+        return te.compute(call.shape, lambda *i: search(*i)[0]), te.compute(call.shape, lambda *i: search(*i)[1])
+
+    return apply
+
+
+def _flat(at: Sequence[Any], sizes: Sequence[Any]) -> Any:
+    return sum(a * product(sizes[axis + 1 :]) for axis, a in enumerate(at))
+
+
+def _to_the_greatest(rank: int) -> Rule:
+    def apply(
+        call: Call, head: Any, x: Any, kernel: Any, stride: Any, padding: Any, dilation: Any, ceil: bool, found: Any
+    ) -> Any:
+        kernel, stride, padding, dilation = (
+            _each(each, rank) for each in (kernel, stride or kernel, padding, dilation)
+        )
+        reach = [((k - 1) * d) // s + 1 for k, d, s in zip(kernel, dilation, stride, strict=True)]
+        require(product(reach) <= _MOST_TAPS, f"over {_MOST_TAPS} windows on one element")
+
+        def element(*i: Any) -> Any:
+            total, own = te.const(0, call.dtype), _flat(i[-rank:], x.shape[-rank:])
+            for back in itertools.product(*map(range, reach)):
+                at = [(a + p) // s - b for a, p, s, b in zip(i[-rank:], padding, stride, back, strict=True)]
+                inside = [a >= 0 for a in at] + [a < size for a, size in zip(at, head.shape[-rank:], strict=True)]
+                window = (*i[:-rank], *at)
+                total += te.if_then_else(te.all(*inside), te.if_then_else(found[window] == own, head[window], 0), 0)
+            return total
+
+        return te.compute(x.shape, element)
+
+    return apply
+
+
+def _adaptive_backward(rank: int) -> Rule:
+    return lambda call, head, x: _transposed(_adaptive(rank))(call, head, x, head.shape[-rank:])
+
+
+for _rank in (2, 3):
+    rule(f"avg_pool{_rank}d")(_average(_rank))
+    rule(f"avg_pool{_rank}d_backward")(_transposed(_average(_rank)))
+    rule(f"_adaptive_avg_pool{_rank}d")(_adaptive(_rank))
+    rule(f"_adaptive_avg_pool{_rank}d_backward")(_adaptive_backward(_rank))
+    rule(f"max_pool{_rank}d_with_indices")(_greatest(_rank))
+    rule(f"max_pool{_rank}d_with_indices_backward")(_to_the_greatest(_rank))

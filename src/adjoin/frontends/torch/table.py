@@ -1,0 +1,131 @@
+"""The table from ATen's operators to their rules, and what a rule is told."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import fx
+
+import adjoin.numpy as np
+from adjoin import te
+
+DTYPES = {getattr(torch, name): name for name in ("bool", "int32", "int64", "float32", "float64")}
+Rule = Callable[..., Any]
+RULES: dict[str, Rule] = {}  # by names such as "aten.add.Tensor", since not every release has every operator
+
+
+class Lacking(Exception):
+    """A node cannot be imported. The text is the reason."""
+
+    node: fx.Node | None = None
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What the nodes of one graph share."""
+
+    sizes: Mapping[Any, Any]  # Adjoin's size for each of PyTorch's symbols
+    new_key: Callable[[], Any] | None = None  # absent where random numbers must be PyTorch's own
+
+    def size(self, value: Any) -> Any:
+        return self._formula(value.node.expr) if isinstance(value, torch.SymInt) else value
+
+    def shape(self, example: torch.Tensor) -> tuple[Any, ...]:
+        return tuple(map(self.size, example.shape))
+
+    def _formula(self, formula: Any) -> Any:
+        if formula.is_Integer:
+            return int(formula)
+        if formula in self.sizes:
+            return self.sizes[formula]
+        match type(formula).__name__, [self._formula(part) for part in formula.args]:
+            case "Add", [first, *rest]:
+                return sum(rest, first)
+            case "Mul", parts:
+                return product(parts)
+            case "Pow" | "PowByNatural", [base, int(power)] if power > 0:
+                return product([base] * power)
+            case "FloorDiv" | "CleanDiv", [a, b]:
+                return a // b
+            case "Mod" | "PythonMod", [a, b]:
+                return a % b
+        raise Lacking(f"the size {formula} is not a simple formula of the arguments' sizes")
+
+
+@dataclass(frozen=True)
+class Call:
+    """A node, with the dtype and the shape that PyTorch gives its first result."""
+
+    node: fx.Node
+    scope: Scope
+
+    @property
+    def example(self) -> Any:
+        found = self.node.meta["val"]
+        return found[0] if isinstance(found, tuple | list) else found
+
+    @property
+    def dtype(self) -> str:
+        return DTYPES[self.example.dtype]
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return self.scope.shape(self.example)
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.startswith("float")
+
+    def cast(self, value: Any) -> Any:
+        return cast(value, self.dtype)
+
+
+def rule(*names: str) -> Callable[[Rule], Rule]:
+    """A rule takes the `Call`, and then the operator's own arguments. A name with no overload means the default."""
+
+    def add(function: Rule) -> Rule:
+        for name in " ".join(names).split():
+            space, _, rest = name.rpartition("::")
+            RULES[f"{space or 'aten'}.{rest}{'' if '.' in rest or space == 'higher_order' else '.default'}"] = function
+        return function
+
+    return add
+
+
+def name_of(node: fx.Node) -> str:
+    if isinstance(node.target, torch._ops.HigherOrderOperator):
+        return f"higher_order.{node.target.__name__}"
+    return str(node.target) if isinstance(node.target, torch._ops.OpOverload) else getattr(node.target, "__name__", "")
+
+
+def require(condition: Any, what: str) -> None:
+    if not condition:
+        raise Lacking(f"Adjoin has no rule for {what}")
+
+
+def cast(value: Any, dtype: str) -> Any:
+    is_float = isinstance(value, float) or (isinstance(value, te.Tensor) and value.dtype.kind == "f")
+    # PyTorch leaves the result for a NaN or a large float to the processor.
+    require(not (is_float and dtype.startswith("int")), "a cast from a float to an integer")
+    if not isinstance(value, te.Tensor):
+        return np.full((), value, dtype)
+    return value if value.dtype == dtype else value.astype(dtype)
+
+
+def product(sizes: Sequence[Any]) -> Any:
+    result = 1
+    for size in sizes:
+        result = result * size
+    return result
+
+
+def static(*numbers: Any) -> None:
+    require(all(isinstance(number, int | float) for number in numbers), "a symbolic size here")
+
+
+def replaced(items: Sequence[Any], at: int, *new: Any) -> tuple[Any, ...]:
+    at %= len(items)
+    return *items[:at], *new, *items[at + 1 :]
