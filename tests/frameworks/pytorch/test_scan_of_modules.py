@@ -65,6 +65,7 @@ def test_xs_may_be_nested_and_y_may_be_none():
 def test_gradients_at_kinks_and_ties_are_pytorchs():
     def step(h, x):
         kinks = F.hardtanh(x) + x.clamp(-1, 1) + F.leaky_relu(x) + x.abs() + x.detach() * x + x.data * x
+        kinks = kinks + F.hardswish(3 * x) + F.hardsigmoid(3 * x)
         return h + x.max(0).values + x.amax() + F.max_pool1d(x[None], 3, 1).sum() + (x * 0).norm(), kinks
 
     xs = torch.tensor([[1.0, 1, 0, -1], [0, 0, 0, 0]], requires_grad=True)

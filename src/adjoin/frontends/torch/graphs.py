@@ -33,6 +33,8 @@ def run_nodes(nodes: Iterable[fx.Node], values: dict[fx.Node, Any], scope: Scope
         try:
             values[node] = _applied(node, values, scope)
         except Lacking as lacking:
+            if lacking.node is not None:
+                lacking.args = (f"its body has {name_of(lacking.node)}, and {lacking}",)
             lacking.node = node
             raise
 

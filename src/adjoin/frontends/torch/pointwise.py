@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from typing import Any
@@ -146,11 +147,17 @@ def _where(call: Call, condition: Any, a: Any, b: Any) -> Any:
 rule("masked_fill.Scalar masked_fill.Tensor")(lambda call, x, mask, value: _where(call, mask, value, x))
 
 
-def _passes_at_the_ends() -> bool:
-    """Whether this release of PyTorch gives a gradient where `clamp` meets its limit."""
-    with torch.inference_mode(False), torch.enable_grad(), torch.utils._python_dispatch._disable_current_modes():
-        x = torch.zeros((), requires_grad=True, device="cpu")
-        return bool(torch.autograd.grad(x.clamp(0, 1), x)[0])
+@functools.cache
+def _has_slope(function: Rule, at: float, *args: Any) -> bool:
+    """Whether this release of PyTorch gives a gradient at a kink. Some have changed sides."""
+    with (
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.utils._python_dispatch._disable_current_modes(),
+        torch._C._DisableFuncTorch(),
+    ):
+        x = torch.tensor(at, requires_grad=True, device="cpu")
+        return bool(torch.autograd.grad(function(x, *args), x)[0])
 
 
 def _clamped(call: Call, x: Any, low: Any, high: Any, passes: bool) -> Any:
@@ -164,7 +171,7 @@ def _clamped(call: Call, x: Any, low: Any, high: Any, passes: bool) -> Any:
 
 @rule("clamp clamp_min")
 def _clamp(call: Call, x: Any, min: Any = None, max: Any = None) -> Any:
-    return _clamped(call, x, min, max, _passes_at_the_ends())
+    return _clamped(call, x, min, max, _has_slope(torch.clamp, 0.0, 0, 1))
 
 
 rule("clamp_max")(lambda call, x, max: _clamp(call, x, None, max))
@@ -197,7 +204,7 @@ def _gelu(call: Call, x: Any, approximate: str = "none") -> Any:
 
 @rule("hardswish")
 def _hardswish(call: Call, x: Any) -> Any:
-    return x * _clamped(call, x + 3, 0, 6, False) / 6
+    return x * _clamped(call, x + 3, 0, 6, _has_slope(torch.nn.functional.hardswish, -3.0)) / 6
 
 
 @rule("log_sigmoid_forward")

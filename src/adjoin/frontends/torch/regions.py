@@ -34,6 +34,8 @@ class Partition:
         self.imported: dict[fx.Node, None] = {}
         self.in_pytorch: dict[fx.Node, str] = {}
         for node in module.graph.nodes:
+            if node.op == "get_attr" and _is_passed(node):
+                node.meta.setdefault("val", graphs.attribute(node))
             if node.op != "call_function" or graphs.is_size(node):
                 continue
             if node.target is operator.getitem:

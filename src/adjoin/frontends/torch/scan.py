@@ -45,7 +45,7 @@ def scan(step: Callable[[Any, Any], Any], init: Any, xs: Any) -> tuple[Any, Any]
     carry, x = carry_nesting.unflatten(examples[: len(carries)]), x_nesting.unflatten(examples[len(carries) :])
     try:
         with torch._dynamo.config.patch(
-            skip_nnmodule_hook_guards=False, recompile_limit=_MOST_TRACES, suppress_errors=False
+            skip_nnmodule_hook_guards=False, specialize_float=True, recompile_limit=_MOST_TRACES, suppress_errors=False
         ):
             new, *y = traced(step, carry, x)
     except torch._dynamo.exc.BackendCompilerFailed as failure:
@@ -167,8 +167,9 @@ class _Loops:
 def functional(function: Callable[..., Any], inputs: Sequence[Any]) -> fx.GraphModule:
     """The function as a graph of the table's operators, in which only a change to an input is in place."""
     with torch._guards.tracing(None), fx.traceback.preserve_node_meta(), enable_python_dispatcher():
-        # Twice, since an operator such as a GRU cell is made of others that work in place.
-        module: fx.GraphModule = make_fx(function, tracing_mode="fake")(*[x.detach() for x in inputs])
+        # Twice, since an operator such as a GRU cell is made of others that work in place. With no table of
+        # decompositions, not even an empty one, PyTorch 2.14 would drop `detach`.
+        module: fx.GraphModule = make_fx(function, {}, tracing_mode="fake")(*[x.detach() for x in inputs])
         again = torch.func.functionalize(lambda *args: _Inliner(module).run(*args))
         module = make_fx(again, decompositions(), tracing_mode="fake")(*[x.detach() for x in inputs])
     module.graph.eliminate_dead_code()
