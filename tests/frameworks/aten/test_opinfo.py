@@ -31,7 +31,8 @@ NAMES = """
     new_ones new_zeros ones ones_like permute pow prod reciprocal repeat round rsqrt rsub scalar_tensor scatter
     scatter_add select select_scatter sgn sigmoid sign sin sinh slice slice_scatter softmax split split_with_sizes sqrt
     squeeze squeeze.multiple stack std sub sum t tan tanh transpose tril triu trunc unbind unsafe_split unsqueeze var
-    unsqueeze_copy var_mean view where zeros zeros_like __getitem__ __rpow__ native_layer_norm torch.ops.aten._safe_softmax.default
+    unsqueeze_copy var_mean view where zeros zeros_like __getitem__ __rpow__ native_layer_norm
+    squeeze_copy index_add torch.ops.aten._safe_softmax.default
 """.split()  # noqa: SIM905
 LAYERS = """
     adaptive_avg_pool2d adaptive_avg_pool3d avg_pool2d avg_pool3d batch_norm celu conv1d conv2d conv3d conv_transpose1d

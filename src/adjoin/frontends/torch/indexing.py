@@ -62,6 +62,13 @@ def _scatter(call: Call, x: Any, dim: int, index: Any, source: Any) -> Any:
     return x.at[_along(x, dim, index)].set(te.compute(index.shape, lambda *i: source[i]))
 
 
+@rule("index_add")
+def _index_add(call: Call, x: Any, dim: int, index: Any, source: Any, alpha: Any = 1) -> Any:
+    require(call.dtype != "bool" and x.ndim and source.ndim == x.ndim, "bools, or rank 0")
+    rows = np.reshape(np.where(index < 0, x.shape[dim], index), (source.shape[dim],))
+    return x.at[replaced([slice(None)] * x.ndim, dim, rows)].add(source * call.cast(alpha))
+
+
 @rule("embedding_dense_backward")
 def _embedding_backward(call: Call, head: Any, index: Any, rows: Any, padding_idx: int, is_scaled: bool) -> Any:
     require(not is_scaled, "a scaled gradient")

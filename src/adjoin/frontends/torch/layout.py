@@ -28,7 +28,7 @@ rule("unbind.int")(lambda call, x, dim=0: np.unstack(x, axis=dim))
 rule("_assert_tensor_metadata")(lambda call, *args, **options: None)  # tracing has checked it
 
 
-@rule("view _unsafe_view unsqueeze unsqueeze_copy squeeze squeeze.dim squeeze.dims")
+@rule("view _unsafe_view unsqueeze unsqueeze_copy squeeze squeeze.dim squeeze.dims squeeze_copy.dim")
 def _reshape(call: Call, x: Any, how: Any = None) -> Any:
     return np.reshape(x, call.shape)
 
