@@ -1,6 +1,7 @@
 import gc
 import importlib
 import os
+import signal
 import warnings
 from contextlib import nullcontext
 from dataclasses import replace
@@ -28,6 +29,7 @@ def pytest_configure(config):
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))  # for those too
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of them would spend a second on compiling the source
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin on the other workers' cores
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with Ctrl-C ignored
     if name := config.getoption("processor"):
         if not can_run(name):
             raise pytest.UsageError(f"this machine cannot run the code of --processor {name}")
