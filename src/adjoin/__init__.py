@@ -8,6 +8,7 @@ from adjoin.calling.functions import build, compile, lower
 from adjoin.calling.jit import jit
 from adjoin.calling.transformed import checkpoint, grad, hessian, jacfwd, jacrev, jvp, value_and_grad, vjp, vmap
 from adjoin.errors import Error
+from adjoin.frontends.jax import from_jax
 from adjoin.language.nesting import register_container
 from adjoin.numpy.sorting import top_k
 from adjoin.runtime.cuda.devices import has_gpu
@@ -28,6 +29,7 @@ __all__ = [
     "custom_gradient",
     "debug",
     "fori_loop",
+    "from_jax",
     "grad",
     "has_gpu",
     "hessian",

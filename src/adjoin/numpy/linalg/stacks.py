@@ -39,17 +39,17 @@ def for_each(formula: Callable[..., Any], *stacks: Tensor) -> Any:
     def rounded(x: Tensor, _: nesting.Path) -> Tensor:
         return x.astype(dtype if x.dtype.kind == "c" else real).copy()
 
-    return nesting.map_leaves(rounded, _mapped(formula, *working))
+    return nesting.map_leaves(rounded, mapped(formula, *working))
 
 
-def _mapped(formula: Callable[..., Any], *stacks: Tensor) -> Any:
+def mapped(formula: Callable[..., Any], *stacks: Tensor) -> Any:
     if (rank := max(x.ndim for x in stacks)) == 2:
         return formula(*stacks)
     lengths = [x.parts[0].shape[:1] if x.ndim == rank else () for x in stacks]
     [count] = sizes.broadcast([], lengths)
     axes = [0 if length and sizes.agree(length[0], count) else None for length in lengths]
     given = [x[0] if x.ndim == rank and axis is None else x for x, axis in zip(stacks, axes, strict=True)]
-    return batching.vmap(functools.partial(_mapped, formula), axes, 0, None, *given)
+    return batching.vmap(functools.partial(mapped, formula), axes, 0, None, *given)
 
 
 def for_each_system(name: str, formula: Callable[[Tensor, Tensor], Tensor], a: Any, b: Any) -> Tensor:
