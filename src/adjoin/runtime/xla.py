@@ -63,7 +63,7 @@ class Handler:
 
         Kernels with the same `meaning` must compute the same thing, from and into the same buffers.
         """
-        contents = [hashlib.sha256(constant.reshape(-1).view("uint8")).digest() for constant in constants]
+        contents = [hashlib.sha256(constant.reshape(-1).view("uint8").data).digest() for constant in constants]
         key = hashlib.sha256(ascii((meaning, [*sizes], contents, [*messages])).encode()).hexdigest()
         if key not in self._keys:
             entry = _Entry(
