@@ -355,7 +355,7 @@ def _is_plain(value: Any) -> bool:
 
 
 def _is_generator(value: Any) -> bool:
-    is_numpys = any(c.__module__.startswith("numpy.random") for c in type(value).__mro__)
+    is_numpys = any(str(c.__module__).startswith("numpy.random") for c in type(value).__mro__)
     return is_numpys or isinstance(value, random.Random) or contents.is_torch(value, "Generator")
 
 
