@@ -146,3 +146,23 @@ def test_a_gradient_in_what_a_custom_rule_closed_over_is_refused():
 
     with pytest.raises(GradientError):
         adjoin.grad(adjoin.from_jax(fn))(W, W)
+
+
+def test_a_change_to_an_argument_is_refused():
+    def fn(layer):
+        layer.w += 1
+        return layer.w
+
+    with pytest.raises(TraceError, match="changes a pytree"):
+        adjoin.from_jax(fn)(Layer(W, jnp.tanh, "only"))
+
+
+def test_a_captured_object_whose_class_names_no_module_is_followed():
+    """The classes of jaxlib's own functions are like this, and Flax and Equinox hold those."""
+
+    class Native:
+        __module__ = property(lambda self: "native")
+        rate = 2.0
+
+    held = [Native()]
+    assert adjoin.jit(lambda x: sum(x * one.rate for one in held), target="reference")(np.float32(3)) == 6

@@ -230,7 +230,7 @@ def check(group, mode, target):
         assert_same(ours(X, Y, AT)[::-1], want[::-1])
 
 
-@pytest.mark.parametrize("group", GROUPS)
+@pytest.mark.parametrize("group", sweep(GROUPS, 7))
 def test_values_and_gradients_are_those_of_jax(group):
     check(group, "grad", "reference")
 

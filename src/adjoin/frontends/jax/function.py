@@ -11,7 +11,8 @@ import numpy as np
 
 from adjoin.calling import frameworks, statics
 from adjoin.calling.jit import Jitted, jit
-from adjoin.errors import ShapeError
+from adjoin.captures.contents import are_same
+from adjoin.errors import ShapeError, TraceError
 from adjoin.frontends.jax import bits, control, indexing, interpreter, keys, reductions, trees, windows  # noqa: F401
 from adjoin.language import callbacks, foreign, nesting
 from adjoin.language.complexes import Number
@@ -93,7 +94,13 @@ class _Translated:
         def flat(*tracers: Any) -> list[Any]:
             passed = dict(zip(data, tracers, strict=True))
             own = trees.opened(nesting.map_leaves(lambda x, at: passed.get(at, x), given, ("",), statics.is_frozen))
+            before = jax.tree.leaves(own)
             results.append(trees.packed(self.__wrapped__(*own[0], **own[1])))
+            if not are_same(jax.tree.leaves(own), before):
+                raise TraceError(
+                    f"{self._title} changes a pytree that it is given, but the caller's would not change. "
+                    "Change a copy, and return that."
+                )
             return [leaf for leaf in nesting.leaves(results[0], "").values() if _is_result(leaf)]
 
         jaxpr = interpreter.traced(flat, specs, is_fresh=True)
