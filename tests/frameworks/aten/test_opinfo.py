@@ -32,7 +32,8 @@ NAMES = """
     scatter_add select select_scatter sgn sigmoid sign sin sinh slice slice_scatter softmax split split_with_sizes sqrt
     squeeze squeeze.multiple stack std sub sum t tan tanh transpose tril triu trunc unbind unsafe_split unsqueeze var
     unsqueeze_copy var_mean view where zeros zeros_like __getitem__ __rpow__ native_layer_norm
-    squeeze_copy index_add torch.ops.aten._safe_softmax.default
+    squeeze_copy expand_copy t_copy transpose_copy permute_copy view_copy alias_copy unbind_copy split_with_sizes_copy
+    index_add torch.ops.aten._safe_softmax.default
 """.split()  # noqa: SIM905
 LAYERS = """
     adaptive_avg_pool2d adaptive_avg_pool3d avg_pool2d avg_pool3d batch_norm celu conv1d conv2d conv3d conv_transpose1d
@@ -45,6 +46,8 @@ CHECKED = [*NAMES, *(f"nn.functional.{name}" for name in LAYERS)]
 # Arguments that PyTorch's samples lack.
 MORE = dict.fromkeys("eq ne lt le gt ge mul add sub rsub clamp_min clamp_max".split(), lambda x: [(x, 1), (x, 0.5)])  # noqa: SIM905
 MORE |= dict.fromkeys("bitwise_and bitwise_or bitwise_xor floor_divide remainder".split(), lambda x: [(x, 3)])  # noqa: SIM905
+MORE |= dict.fromkeys(["all", "any"], lambda x: [(x,)])
+MORE["__rpow__"] = lambda x: [(x, 2)]
 MORE["clamp"] = lambda x: [(x, -1, 2), (x, 2, -1), (x, None, 0.5)]
 MORE["pow"] = lambda x: [(x, power) for power in (2, 0.5, 0, 1, 3, -0.5, -1, -2, 1.5)]
 MORE["scatter"] = lambda x: [(x, 1, torch.tensor([[0, 0], [3, 1]]), 1), (x, 0, torch.tensor([[2, 0]]), x.detach())]
@@ -159,4 +162,4 @@ def test_an_operator_has_pytorchs_values_and_gradients_on_a_few_samples(name):
 
 @pytest.mark.parametrize("name", sweep(CHECKED, 0))
 def test_an_operator_has_pytorchs_values_and_gradients_in_every_dtype(name):
-    check_samples(name, DTYPES, 40)
+    check_samples(name, DTYPES, None)

@@ -73,7 +73,8 @@ def with_shape(x: Any, shape: Sequence[Any]) -> Any:
 def _applied(node: fx.Node, values: dict[fx.Node, Any], scope: Scope) -> Any:
     if node.target is operator.getitem:
         return values[node.args[0]][node.args[1]]  # type: ignore[index]
-    if (rule := RULES.get(name_of(node))) is None:
+    is_copy_of_view = torch.Tag.view_copy in getattr(node.target, "tags", ())
+    if (rule := RULES.get(name_of(node).replace("_copy.", ".") if is_copy_of_view else name_of(node))) is None:
         raise Lacking("Adjoin has no rule for it")
     for example in pytree.tree_leaves([each.meta.get("val") for each in (node, *node.all_input_nodes)]):
         if reason := why_unfit(example):

@@ -11,8 +11,7 @@ from adjoin.frontends.torch.table import Call, replaced, require, rule, static
 from adjoin.transforms.gradient import stop_gradient
 
 # Their options say only what the example of the result does: its dtype, device and strides.
-rule("alias clone lift_fresh_copy _to_copy")(lambda call, x, **options: call.cast(x))
-rule("prims::convert_element_type")(lambda call, x, dtype: call.cast(x))
+rule("alias clone lift_fresh lift_fresh_copy _to_copy")(lambda call, x, **options: call.cast(x))
 rule("detach")(lambda call, x: stop_gradient(x))
 rule("copy")(lambda call, x, source, non_blocking=False: np.broadcast_to(call.cast(source), call.shape))
 rule("expand")(lambda call, x, size, implicit=False: np.broadcast_to(x, call.shape))
@@ -28,7 +27,7 @@ rule("unbind.int")(lambda call, x, dim=0: np.unstack(x, axis=dim))
 rule("_assert_tensor_metadata")(lambda call, *args, **options: None)  # tracing has checked it
 
 
-@rule("view _unsafe_view unsqueeze unsqueeze_copy squeeze squeeze.dim squeeze.dims squeeze_copy.dim")
+@rule("view _unsafe_view unsqueeze squeeze squeeze.dim squeeze.dims")
 def _reshape(call: Call, x: Any, how: Any = None) -> Any:
     return np.reshape(x, call.shape)
 
@@ -52,7 +51,6 @@ def _arange(call: Call, start: Any, end: Any, step: Any = 1, **options: Any) -> 
 
 
 rule("arange")(lambda call, end, **options: _arange(call, 0, end))
-rule("prims::iota")(lambda call, length, start, step, **options: _arange(call, start, None, step))
 
 
 @rule("cat")

@@ -163,6 +163,7 @@ def _has_slope(function: Rule, at: float, *args: Any) -> bool:
 def _clamped(call: Call, x: Any, low: Any, high: Any, passes: bool) -> Any:
     static(*[end for end in (low, high) if end is not None])
     require(call.dtype != "bool" and low == low and high == high, "bools, or a limit that is NaN")
+    require(call.is_float or not any(isinstance(end, float) for end in (low, high)), "integers with float limits")
     x = call.cast(x)
     if low is not None:
         x = np.where(x < low if passes else x <= low, call.cast(low), x)

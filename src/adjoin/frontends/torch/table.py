@@ -107,6 +107,8 @@ def require(condition: Any, what: str) -> None:
 
 
 def cast(value: Any, dtype: str) -> Any:
+    if isinstance(value, float) and dtype.startswith("int") and abs(value) < 2**31:
+        value = int(value)
     is_float = isinstance(value, float) or (isinstance(value, te.Tensor) and value.dtype.kind == "f")
     # PyTorch leaves the result for a NaN or a large float to the processor.
     require(not (is_float and dtype.startswith("int")), "a cast from a float to an integer")
