@@ -148,3 +148,14 @@ def test_recurrent_layers_become_scans(kind, options):
         assert_as_eager(model, [randn(4, 2, 3)], [randn(6, 2, 3)], strides=False, fullgraph=False)
         report = adjoin.torch.explain(model, randn(4, 2, 3))
     assert "adjoin.call.default" in report.in_adjoin and not report.in_pytorch
+
+
+@pytest.mark.long
+def test_windows_and_slices_take_symbolic_sizes():
+    def model(x, i):
+        pooled = F.max_pool2d(F.group_norm(x, 2), 2).sum() + F.avg_pool2d(x, 2).var(1).sum()
+        y = F.pad(x[:, 0, :4, -3:], (1, 0)).repeat(1, 1, 2).tril().cumsum(1)
+        return y * pooled, F.cross_entropy(x.flatten(1), i), x[..., : x.shape[2] - 1].amax(2), x.chunk(2, 3)[1] * 2
+
+    calls = [[randn(b, 4, h, w), torch.randint(9, (b,))] for b, h, w in [(3, 7, 10), (5, 9, 12)]]
+    assert_as_eager(model, *calls, dynamic=True)

@@ -82,7 +82,7 @@ def _select(call: Call, x: Any, dim: int, index: Any) -> Any:
     return np.squeeze(_piece(x, dim, index + x.shape[dim] if index < 0 else index, 1), dim)
 
 
-@rule("split.Tensor split_with_sizes unsafe_split.Tensor unsafe_split_with_sizes")
+@rule("split.Tensor split_with_sizes unsafe_split.Tensor")
 def _split(call: Call, x: Any, how: Any, dim: int = 0) -> Any:
     counts = [call.scope.shape(example)[dim] for example in call.node.meta["val"]]
     starts = itertools.accumulate(counts, initial=0)
