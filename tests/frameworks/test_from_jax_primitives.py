@@ -95,7 +95,8 @@ def integers(x, y, at):
         "wrapping": [jnp.arange(5, dtype="int8") * 100, jnp.arange(5, dtype="uint8") - 2, jnp.arange(7) // 2 % 3],
         "casts": [odd.astype("int32"), odd.astype("uint8"), odd.astype(bool), odd.astype("bfloat16"), lax.round(odd)],
         "bitcasts": [odd.view("int32"), odd.view("int32").view("float32"), a.view("uint8"), a.view("int64")],
-        "fields": [y.view("uint64"), y.astype("float16").view("int16"), jnp.signbit(odd), lax.top_k(odd, 8)[1]],
+        "fields": [y.view("uint64"), y.astype("float16").view("int16"), jnp.signbit(odd)],
+        "total order": [lax.top_k(values, 8)[1] for values in (odd, -np.float32([np.nan, np.inf, 0, -0.0, *range(4)]))],
     }
 
 

@@ -98,5 +98,6 @@ def _top_k(eq: Equation, x: Tensor, *, k: int, axis: int, is_stable: bool = True
     if x.dtype.kind != "f":
         return sorting.top_k(x, k, axis=axis)
     # Unlike a sort, it puts 0.0 above -0.0, and a NaN whose sign is negative below all else.
-    positions = orders.order([~np.signbit(x), np.where(np.isnan(x) & np.signbit(x), -math.inf, x)], axis, True, k)
+    rank = np.where(np.signbit(x), np.where(np.isnan(x), 0, 1), 2).astype("int8")
+    positions = orders.order([rank, x], axis, True, k)
     return orders.taken(x, positions, axis), positions
