@@ -79,7 +79,7 @@ class Maker:
                 axis = draw.choice(op.reduce_axis)
                 if draw.random() < 0.7 and not self.is_time(tensor, axis):
                     axis = draw.choice(self.split(tensor, axis))
-                legal = isinstance(stage, graph.Compute) and stage.reducer.reorderable
+                legal = isinstance(stage, graph.Compute) and (stage.reducer.reorderable or stage.reducer.is_of_builtins)
                 made = self.apply(tensor, "rfactor", axis, factor_axis=draw.choice([0, -1]), legal=legal)
             if made is not None:
                 at = [other.node for other in self.tensors].index(tensor.node)

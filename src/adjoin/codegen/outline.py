@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from adjoin.loops.tree import Block, Buffer, Kind, Loop, Node, uses
+from adjoin.loops.tree import Block, Buffer, Call, Kind, Loop, Node, uses
 
 _MOST_UNCUT = 768
 _MOST_BLOCKS = 192
@@ -30,7 +30,9 @@ def parts(nodes: Sequence[Node]) -> list[list[Node]]:
 
 
 def _copies(node: Node) -> float:
-    """How many blocks are emitted for it."""
+    """How many blocks are emitted for it. Each array of a call takes about as much code as a block."""
+    if isinstance(node, Call):
+        return len(node.arrays)
     repeats = node.most if isinstance(node, Loop) and node.kind in (Kind.UNROLLED, Kind.TRANSPOSED) else 1
     return 1 if isinstance(node, Block) else repeats * sum(map(_copies, node.body))
 

@@ -154,7 +154,10 @@ def _is_residual(
 
     ends = [one for one in walk([tensor], sources) if one is not tensor and not sources(one)]
     sums = (one.stage for one in ends if len(readers[one]) == 1 and isinstance(one.stage, Compute))
-    return len(ends) > 1 and any(contraction.factors(stage.updates[0].values[0], stage.reducer) for stage in sums)
+    products = [stage for stage in sums if contraction.factors(stage.updates[0].values[0], stage.reducer)]
+    # A vast one is computed again for its late readers, so it must stay a formula.
+    largest = max((estimate.bytes_of(one) for stage in products for one in stage.inputs), default=0)
+    return len(ends) > 1 and estimate.bytes_of(tensor) < TUNING.vast_ratio * largest
 
 
 def _ends_a_branch(stage: Stage, readers: Sequence[tuple[Stage, Update, Load]], needed: Mapping[Stage, Expr]) -> bool:

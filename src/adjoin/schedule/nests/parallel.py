@@ -26,7 +26,7 @@ def copies_allowed(group: Group, block: Block) -> Expr:
     nest = next(nest for nest in group.nests if block in nest.blocks)
     if block.over:
         few = few_rows(nest, group.machine)
-        reuse = TUNING.private_reuse * (2 * estimate.points(few.rows) if few else 1)
+        reuse = TUNING.private_reuse * (4 * estimate.points(few.rows) if few else 1)
         return index.floordiv(index.mul(*(axis.size for axis in nest.axes if axis in block.over)), reuse)
     size = index.add(index.mul(*block.targets[0].shape, TUNING.private_reuse), 1)
     return index.floordiv(index.mul(*(axis.size for axis in nest.axes)), size)
