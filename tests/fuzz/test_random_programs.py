@@ -132,9 +132,11 @@ def test_every_planning_rule_fires():
     kinds = [kind for kind in CHECKS if kind.endswith(("-values", "-gradients")) and kind not in GPU_CHECKS]
     cases += [(kind, seed) for seed in FAMILY_SEEDS for kind in kinds]
     cases.sort(key=lambda case: case[1])
-    # These come first, since some rules fire in no other kind, and only at a few seeds.
-    cases[:0] = [("chains", seed) for seed in CHAIN_SEEDS[:8]]
-    cases[:0] = [("loops", seed) for seed in LOOP_SEEDS] + [("stencils", seed) for seed in STENCIL_SEEDS]
+    cases += [("chains", seed) for seed in CHAIN_SEEDS[:8]]
+    cases += [("loops", seed) for seed in LOOP_SEEDS] + [("stencils", seed) for seed in STENCIL_SEEDS]
+    # These come first, since some rules fire only at a few seeds.
+    cases[:0] = [("loops", seed) for seed in (0, 1, 2, 3, 6, 7, 8, 13, 31, 35)] + [("stencils", 14), ("stencils", 18)]
+    cases[:0] = [("chains", 12), ("gradients", 65)]
     while unseen and cases:
         kind, seed = cases.pop(0)
         if fired := unseen & rules_of(kind, seed):
