@@ -3,7 +3,6 @@
 They are all in one file, since each process that simulates spends some seconds on reading the device library.
 """
 
-import inspect
 import re
 
 import numpy as np
@@ -31,15 +30,10 @@ USUAL = [f"{name}-float32-1" for name in OUTPUTS] + ["softmax_grad-float16-1", "
 
 def build_by_entry_point(dialect, case):
     name = case.function.__name__
-    given = inspect.signature(case.function).bind(*case.arguments)
-    given.apply_defaults()
-    layout = "NC1HWC0" if case.arrays[0].ndim == 5 else given.arguments.get("data_format", "NCHW")
-    if "data_format" in given.arguments:
-        given.arguments["data_format"] = "NHWC"  # which the descriptors overrule
-    inputs = [a for a in given.args if a is None or isinstance(a, np.ndarray)]
+    inputs, attributes, layout = case.for_entry_point()
     arrays = [*inputs, *[case.arrays[0]] * len(OUTPUTS[name].split())]
     descriptors = [a if a is None else {"shape": a.shape, "dtype": a.dtype.name, "format": layout} for a in arrays]
-    getattr(dialect(f"impl.{name}"), name)(*descriptors, *given.args[len(inputs) :], "kernel")
+    getattr(dialect(f"impl.{name}"), name)(*descriptors, *attributes, "kernel")
 
 
 @pytest.mark.parametrize("name", USUAL + [long(name) for name in FOR_TBE if name not in USUAL])

@@ -1,6 +1,5 @@
 """The TBE dialect."""
 
-import inspect
 import json
 
 import numpy as np
@@ -63,17 +62,12 @@ def is_for_tbe(case):
 @pytest.mark.parametrize("case", list(filter(is_for_tbe, CASES)), ids=lambda case: case.name)
 def test_an_entry_point_builds_a_kernel_that_agrees_with_the_oracle(dialect, case):
     name = case.function.__name__
-    given = inspect.signature(case.function).bind(*case.arguments)
-    given.apply_defaults()
-    layout = "NC1HWC0" if case.arrays[0].ndim == 5 else given.arguments.get("data_format", "NCHW")
-    if "data_format" in given.arguments:
-        given.arguments["data_format"] = "NHWC"  # which the descriptors overrule
-    inputs = [a for a in given.args if a is None or isinstance(a, np.ndarray)]
+    inputs, attributes, layout = case.for_entry_point()
     wants, results = wanted(case)
     descriptors = [a if a is None else descriptor(a.shape, a.dtype.name, layout) for a in (*inputs, *results)]
 
     entry = getattr(dialect(f"impl.{name}"), name)
-    assert entry(*descriptors, *given.args[len(inputs) :], f"{name}_1") is None
+    assert entry(*descriptors, *attributes, f"{name}_1") is None
     kernel(f"{name}_1")(*case.arrays, *results)
     for got, want in zip(results, wants, strict=True):
         assert_close(got, want)

@@ -1,5 +1,6 @@
 """Calls of every operator of `adjoin.ops`, in each dtype and layout, at odd sizes. It needs only NumPy."""
 
+import inspect
 import itertools
 from collections import Counter
 from collections.abc import Callable
@@ -32,6 +33,16 @@ class Case:
         """The call, with tensors or other arrays in place of `self.arrays`."""
         given = iter(arrays)
         return self.function(*(next(given) if isinstance(one, np.ndarray) else one for one in self.arguments))
+
+    def for_entry_point(self):
+        """The inputs and the attributes that TBE's entry point takes, and the layout for its descriptors."""
+        given = inspect.signature(self.function).bind(*self.arguments)
+        given.apply_defaults()
+        layout = "NC1HWC0" if self.arrays[0].ndim == 5 else given.arguments.get("data_format", "NCHW")
+        if "data_format" in given.arguments:
+            given.arguments["data_format"] = "NHWC"  # which the descriptors overrule
+        inputs = [a for a in given.args if a is None or isinstance(a, np.ndarray)]
+        return inputs, given.args[len(inputs) :], layout
 
     def jitted(self, **options):
         """A function of `self.arrays`, with the options of `adjoin.jit`."""

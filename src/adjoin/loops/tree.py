@@ -174,9 +174,12 @@ class Call(Block):
     """
 
     routine: LoopProgram
-    arrays: tuple[Buffer, ...]
-    has_scratch: bool  # whether the last of those is the routine's scratch memory
+    arrays: tuple[Buffer, ...]  # the routine's own, and then its scratch memory if it needs any
     written: tuple[int, ...]  # their positions
+
+    @property
+    def has_scratch(self) -> bool:
+        return bool(self.routine.placement.offsets)
 
     @property
     def is_prefetch(self) -> bool:
@@ -338,10 +341,13 @@ def map_blocks(change: Callable[[Block], Block], nodes: Iterable[Node]) -> tuple
     return tuple(change(n) if isinstance(n, Block) else replace(n, body=map_blocks(change, n.body)) for n in nodes)
 
 
-def relocated(nodes: Iterable[Node], move: Move) -> tuple[Node, ...]:
-    def moved(tests: tuple[Expr, ...]) -> tuple[Expr, ...]:
-        return Block((), (), tests).relocated(move).values if any(test.reads for test in tests) else tests
+def relocated_tests(tests: tuple[Expr, ...], move: Move) -> tuple[Expr, ...]:
+    """For the bounds of a loop or a condition, which may read buffers too."""
+    return Block((), (), tests).relocated(move).values if any(test.reads for test in tests) else tests
 
+
+def relocated(nodes: Iterable[Node], move: Move) -> tuple[Node, ...]:
+    moved = functools.partial(relocated_tests, move=move)
     return tuple(
         node.relocated(move)
         if isinstance(node, Block)

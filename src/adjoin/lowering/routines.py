@@ -72,4 +72,4 @@ def _call(routine: LoopProgram, kernel: Node, arguments: Sequence[Buffer]) -> Ca
     arrays, read = (*arguments, *scratch), tree.read_in([kernel])
     reads = tuple(buffer.first for buffer in arguments if buffer in read)
     writes = tuple(at for at, buffer in enumerate(arrays) if buffer in written or buffer in scratch)
-    return Call((), (), reads, routine=routine, arrays=arrays, has_scratch=bool(scratch), written=writes)
+    return Call((), (), reads, routine=routine, arrays=arrays, written=writes)

@@ -96,8 +96,7 @@ def shrink_temporaries(program: LoopProgram, machine: Machine, pads: bool = Fals
         window, starts = windows[buffer]
         return window, tuple(map(index.sub, indices, starts))
 
-    def moved(bounds: tuple[Expr, ...]) -> tuple[Expr, ...]:
-        return Block((), (), bounds).relocated(move).values if any(bound.reads for bound in bounds) else bounds
+    moved = functools.partial(tree.relocated_tests, move=move)
 
     def rebuilt(node: Node) -> Node:
         if isinstance(node, If):
