@@ -26,7 +26,7 @@ from tests.support.random_checks import (
     schedule_builds,
     shown,
 )
-from tests.support.random_mixtures import FEATURES, Mixture, families_of, mixture
+from tests.support.random_mixtures import FEATURES, Mixture, Part, families_of, mixture
 from tests.support.random_programs import Program
 from tests.support.sweeps import sweep
 
@@ -59,12 +59,18 @@ def test_tangents_are_the_transpose_of_gradients(seed):
         CHECKS["tangents"](program, seed)
 
 
-# In the first, a backward pass under JAX needs a restarted scan of which it has saved no checkpoint.
-@pytest.mark.parametrize("seed", [1010624, *sweep(range(1000), 24)])
+@pytest.mark.parametrize("seed", sweep(range(1000), 24))
 def test_mixtures_of_features_match_jax(seed):
     pytest.importorskip("jax")
     with shown("mixtures", seed) as program:
         CHECKS["mixtures"](program, seed)
+
+
+def test_a_backward_pass_restarts_no_scan_of_which_it_saved_no_checkpoint():
+    pytest.importorskip("jax")
+    step = "np.tanh(soft(c) * soft(grad(lambda s: (table(c * s) * y).sum())(v[0])) * c + i * v)"
+    body = Part("", f"fori_loop(0, 3, lambda i, c: {step}, x)")
+    CHECKS["mixtures"](Mixture(body, frozenset({"symbolic", "jax"}), (5, 9), True, 1010624), 1010624)
 
 
 def pairs_that_never_meet(names, of):
@@ -81,7 +87,7 @@ def test_every_two_families_of_features_meet_in_a_long_run():
 @pytest.mark.long
 def test_every_two_features_that_can_meet_do_so_in_a_long_run():
     callers = {("back end", "jax"), ("back end", "torch"), ("export", "jax"), ("export", "torch"), ("jax", "torch")}
-    apart = {*callers, ("inplace", "jax"), ("jax", "strides"), ("float32", "random")}
+    apart = {*callers, ("inplace", "jax")}  # an array of JAX's cannot change
     # Code that is written in PyTorch has only some of the forms.
     assert pairs_that_never_meet(FEATURES - {"from_torch"}, Mixture.features) == apart
 

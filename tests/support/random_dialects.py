@@ -14,7 +14,8 @@ from tests.support.random_mixtures import ARGUMENTS
 
 _SHARED = ["scan", "fori_loop", "while_loop", "cond", "associative_scan", "top_k", "stop_gradient", "checkpoint", "jit"]
 _SHARED += ["grad", "vjp", "jvp", "jacfwd", "jacrev", "hessian", "vmap", "nn", "random"]
-_OWN = ["key", "written", "increased", "imported", "by_jax", "soft", "steep", "table", "conv", "pool", "layer_norm"]
+_OWN = ["key", "written", "increased", "imported", "by_jax", "soft", "steep", "clipped"]
+_OWN += ["table", "conv", "pool", "layer_norm"]
 _NAMES = [*_SHARED, *_OWN, "n", "m"]
 
 
@@ -89,6 +90,9 @@ def _while_in_jax(test, body, value, most):
 # Its derivative is not that of its values.
 _steep_in_jax = jax.custom_jvp(_soft)
 _steep_in_jax.defjvp(lambda inputs, tangents: (_steep_in_jax(*inputs), tangents[0] * (1 + _soft(*inputs))))
+# Its gradient is not even linear in the head.
+_clipped = jax.custom_vjp(_soft)
+_clipped.defvjp(lambda x: (_soft(x), x), lambda x, head: (_soft(head) * (1 + _soft(x)),))
 
 
 def _layers(nn):
@@ -110,6 +114,7 @@ JAX = SimpleNamespace(
     by_jax=_of_a_row,
     soft=_soft,
     steep=_steep_in_jax,
+    clipped=_clipped,
     table=_table_in_jax,
     conv=lambda x, taps: _windows(x, 0) @ taps.ravel(),
     pool=lambda x, kind: _windows(x, 0).mean(-1) if kind == "avg" else _windows(x, -np.inf).max(-1),
@@ -126,6 +131,7 @@ ADJOIN = SimpleNamespace(
     by_jax=adjoin.from_jax(_of_a_row),
     soft=_soft,
     steep=adjoin.custom_gradient(_soft, lambda output, inputs, head: [head * (1 + _soft(*inputs))]),
+    clipped=adjoin.from_jax(_clipped),
     table=_table,
 )
 

@@ -53,6 +53,15 @@ FORMS = {
         "np.polyval(np.stack([rate, v[0], v[-1]]), A / 2)",
         "np.convolve(A.ravel(), np.stack([v[0], rate, v[-1]]))[1:-1].reshape(n, m)",
         "np.trace(A.T @ B, {0|1|-1}) * y / (n * m)",
+        "np.{nansum|nanmean|nanvar|nanmax}(np.where(ids[:, None] > ids[0], np.nan, A + N), 0) * B / n",
+        "np.nan_to_num(np.where(y > 0, np.nan, A), nan=0.5) * B",
+        "np.average(A, 1, weights=v + 2, keepdims=True) * B",
+        "np.{arctan2|power}(soft(A) + 1, soft(B) + rate)",
+        "np.{log|cbrt|reciprocal|sqrt|log2}(soft(A) + 1)",
+        "np.select([A > N, B > N], [y, A * B], rate)",
+        "np.{trapezoid(A, axis=0)|vecdot(A, B, axis=0)|tensordot(y[:, 0], A, 1)} * B / n",
+        "np.cross(np.stack([A, x, y], -1), np.stack([y, B, x], -1))[..., {0|2}]",
+        "np.interp(A + N, np.arange(m + 1) / m - 0.5, np.append(v, rate))",
     ],
     "layout": [
         "np.roll(A, {1|-1|2|7}, AX) - np.flip(B, {0|1|None}) / 2",
@@ -74,6 +83,11 @@ FORMS = {
         "SQUASH(A[CUT, CUT].sum()) * B",
         "A * np.diag(w) + B @ np.diag(v)",
         "A * np.arange(m) / m + np.eye(n, m, {0|1|-1})",
+        "np.block([[A, y], [x, B]])[{::2|1::2|n:}, {::2|:m|::-2}]",
+        "np.kron(A, np.stack([v[0], rate]))[:, {::2|1::2|m:}]",
+        "np.rot90(A, {1|3}).T * np.linspace(v[0], rate, m)",
+        "np.multiply(*np.split(np.concatenate([A, B], AX), 2, AX))",
+        "np.moveaxis(np.dstack([A, B, y]), 2, 0).reshape(n, 3, m)[:, {0|1|2}]",
     ],
     "layers": [
         "conv(A, {np.outer(np.stack([v[0], v[-1], w[0, 0]]), np.stack([v[-1], w[0, -1], v[0]]))|np.tri(3) - 0.25}) / 3",
@@ -102,6 +116,9 @@ FORMS = {
         "A.at[ids[0]].{set|add}(B[ids[-1]])",
         "np.take_along_axis(A, np.{argmax|argmin}(B + N, AX, keepdims=True), AX) * y",
         "(A + N).at[ids].{max|min}(B - N)",
+        "np.take(A, ids * 3 - n, 0, mode='{clip|wrap}')",
+        "np.choose(ids[:, None] % 3, [A, B, y], mode='clip')",
+        "A.at[ids].get() * np.isin(ids, ids[::2] // 2)[:, None]",
     ],
     "sorting": [
         "np.sort(A + N, AX)",
@@ -133,11 +150,14 @@ FORMS = {
         "B @ np.linalg.inv(w / m + np.diag(2 + soft(A[0]))[::-1])",
         "B @ np.linalg.cholesky((lambda a: a.T @ a / n + np.eye(m))(A)) / m",
         "B * np.linalg.slogdet(soft(A.T @ y) / m + 2 * np.eye(m))[1] / m",
+        "B @ np.linalg.matrix_power(soft(A.T @ y) / m, {0|2|3})",
+        "B * soft(np.linalg.det(soft(A.T @ y) / m + np.eye(m)))",
         "B @ np.linalg.qr(soft(A.T @ y) / m + 2 * np.eye(m) + w / m)[{0|1}] / 2",
     ],
     "random": [
         "A * random.bernoulli(random.fold_in(key(7), ids[0]), 0.5, (n, m))",
         "A + random.uniform(key(3), (m,))",
+        "A * random.uniform(random.split(key(5))[1], (n, m), np.float32)",
     ],
     "writes": [
         "written(A, np.s_[1:], B[:-1])",
@@ -213,7 +233,13 @@ FORMS = {
     "checkpoint": ["checkpoint(F)(A)", "checkpoint(F)(A)", "A * stop_gradient(B)"],
     "custom": ["steep(A)", "SQUASH(vjp(lambda t: steep(F(t)), A)[1](B)[0])"],
     "nested": ["jit(F)(A)"],
-    "from_jax": ["IMPORTED", "IMPORTED", "IMPORTED", "vmap(by_jax)(A)"],
+    "from_jax": [
+        "IMPORTED",
+        "IMPORTED",
+        "IMPORTED",
+        "vmap(by_jax)(A)",
+        "SQUASH(vjp(lambda t: clipped(F(t)), A)[1](B)[0])",
+    ],
 }
 LEAVES = ["x[::-1]", "y[:, ::-1]", "np.broadcast_to(v, (n, m))", "np.zeros_like(x)", "np.ones_like(x)", "x * rate"]
 # The forms that PyTorch reads as JAX does have only these words, and none of the pieces after them.

@@ -114,17 +114,19 @@ def _confuses_jax(made):
     """Under two derivatives it forgets a custom rule in a scan, and so differs from the same steps unrolled."""
     text = str(made.body)
     order = len(re.findall(r"(grad|vjp|jvp|jacrev|jacfwd)\(", text)) + 2 * ("hessian" in text) + made.is_differentiated
-    return order > 1 and "steep" in text and "loops" in made.families()
+    # It has no forward mode for a custom_vjp.
+    return order > 1 and ("clipped" in text or ("steep" in text and "loops" in made.families()))
 
 
 def _impossible_ways(body, ways, is_differentiated):
     rules = [
-        ({"inplace", "strides"}, "jax" in ways),
+        ({"inplace"}, "jax" in ways),
+        ({"strides"}, "jax" in ways and ("captured" not in ways or is_differentiated)),
         ({"inplace", "captured"}, is_differentiated),
         ({"captured", "complex argument"}, "from_torch" in ways),
-        ({"symbolic"}, "imported" in str(body)),
-        # Rounding could tip a comparison, and draws depend on the dtype.
-        ({"float32"}, re.search("noise \\*|random\\.", str(body))),
+        ({"symbolic"}, re.search("imported|clipped", str(body))),
+        # Rounding could tip a comparison, and draws depend on the default float.
+        ({"float32"}, re.search(r"noise \*|bernoulli|key\(3", str(body))),
     ]
     return {way for some, holds in rules if holds for way in some}
 

@@ -116,8 +116,10 @@ def _places(x, indices, shape, numbers):
     return tuple(np.broadcast_to(place, shape) for place in places)
 
 
-def _gather(x, indices, *, dimension_numbers, slice_sizes, **_):
-    in_window, dropped, _, batch_of_x, _ = dimension_numbers
+def _gather(x, indices, *, dimension_numbers, slice_sizes, mode, **_):
+    in_window, dropped, indexed, batch_of_x, _ = dimension_numbers
+    if mode.name == "CLIP":
+        indices = np.clip(indices, 0, [x.shape[axis] - slice_sizes[axis] for axis in indexed])
     shape, kept = [*indices.shape[:-1]], (s for axis, s in enumerate(slice_sizes) if axis not in dropped + batch_of_x)
     for axis, size in zip(in_window, kept, strict=True):
         shape.insert(axis, size)
