@@ -213,13 +213,17 @@ class Builder:
 
     def shuffle(self, value: Value, picks: Sequence[int]) -> Value:
         """The lanes `picks`, of which those past the end are zero."""
-        if picks == range(value.lanes):
+        if [*picks] == [*range(value.lanes)]:
             return value
         mask = constants([min(pick, value.lanes) for pick in picks])
         return self.pure(f"shufflevector {value}, {value.type} zeroinitializer, {mask}", value.dtype, len(picks), value)
 
+    def mixed(self, a: Value, b: Value, picks: Sequence[int]) -> Value:
+        """The lanes `picks` of the two, side by side."""
+        return self.pure(f"shufflevector {a}, {b}, {constants(picks)}", a.dtype, len(picks), a, b)
+
     def concatenate(self, a: Value, b: Value) -> Value:
-        return self.pure(f"shufflevector {a}, {b}, {constants(range(2 * a.lanes))}", a.dtype, 2 * a.lanes, a, b)
+        return self.mixed(a, b, range(2 * a.lanes))
 
     def lane(self, value: Value, number: int) -> Value:
         return self.pure(f"extractelement {value}, i64 {number}", value.dtype, 0, value) if value.lanes else value

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from adjoin.codegen.builder import Value, constant, constants, type_of
 from adjoin.codegen.instructions import Instructions
+from adjoin.ir import index
 from adjoin.ir.dtypes import BOOL, BY_NAME, INT64, UINT8, DType
 from adjoin.loops.shuffles import LONGEST_SHUFFLED_STRIDE
 from adjoin.loops.tree import Buffer
@@ -84,16 +85,13 @@ class Memory:
             return self._plain_load(at, pointer, dtype, 0)
         if stride == 1 and (at.buffer.is_register or at.buffer.has_spare_lanes):
             return self._plain_load(at, pointer, dtype, width)
-        if stride is not None and 0 < stride <= LONGEST_SHUFFLED_STRIDE and lanes.count and not guard:
-            run = self._first_of(at, pointer, dtype, (lanes.count - 1) * stride + 1, width * stride)
-            return run if stride == 1 and run.lanes == width else builder.shuffle(run, range(0, width * stride, stride))
+        picks = range(0, width * stride, stride) if stride and is_short else at.picks
+        if picks and lanes.count and not guard:
+            return self._picked(at, pointer, dtype, picks, lanes.count)
         mask = self.both(lanes.mask, guard)
         mask = mask and builder.broadcast(mask, width)
         if stride == 1 and mask:
             return self._masked_load(at, pointer, dtype, mask)
-        picks = range(0, width * stride, stride) if stride and 1 < stride <= LONGEST_SHUFFLED_STRIDE else at.picks
-        if picks and lanes.count and not guard:
-            return self._picked(at, pointer, dtype, picks, lanes.count)
         has_masked_loads = self.machine.has_cheap_masks or (self.machine.has("avx2") and dtype.bits >= 32)
         if picks and mask and has_masked_loads:
             return self._picked_where(at, pointer, dtype, picks, mask)
@@ -113,9 +111,31 @@ class Memory:
     def _picked(self, at: Address, pointer: Value, dtype: DType, picks: Sequence[int], count: int) -> Value:
         """The first `count` lanes are inside the buffer, and so is all that lies between them."""
         low, high = min(picks[:count]), max(picks[:count])
+        if high - low >= len(picks) and self.machine.is_x86 and not self.machine.has_cheap_masks:
+            return self._from_windows(at, pointer, dtype, [*picks[:count], *[high] * (len(picks) - count)])
         first = self.advanced(pointer, dtype, constant(low))
-        run = self._first_of(at, first, dtype, high - low + 1, 1 << max(high - low, 1).bit_length())
+        run = self._first_of(at, first, dtype, high - low + 1, max(1 << (high - low).bit_length(), len(picks)))
         return self.builder.shuffle(run, [max(pick - low, 0) for pick in picks])
+
+    def _from_windows(self, at: Address, pointer: Value, dtype: DType, picks: Sequence[int]) -> Value:
+        """Whole vectors that overlap by one element. LLVM would load a ragged run in crumbs.
+
+        Of every second element in 0 to 14, those from 0 have the even lanes and those from 7 the odd: so they blend.
+        """
+        width, low, high = len(picks), min(picks), max(picks)
+        starts = {
+            pick: min(low + max(pick - low - 1, 0) // (width - 1) * (width - 1), high + 1 - width) for pick in picks
+        }
+        places = {pick: pick - start for pick, start in starts.items()}
+        blends = len(set(places.values())) == len(places)
+        waiting = places if blends else {pick: picks.index(pick) for pick in starts}  # the lane of each, meanwhile
+        value = None
+        for start in dict.fromkeys(starts.values()):
+            window = self._plain_load(at, self.advanced(pointer, dtype, constant(start)), dtype, width)
+            taken = {waiting[pick]: width + places[pick] for pick in starts if starts[pick] == start}
+            value = self.builder.mixed(value or window, window, [taken.get(lane, lane) for lane in range(width)])
+        assert value is not None
+        return self.builder.shuffle(value, [waiting[pick] for pick in picks])
 
     def _picked_where(self, at: Address, pointer: Value, dtype: DType, picks: Sequence[int], mask: Value) -> Value:
         """An element is read if any lane that picks it is in `mask`."""
@@ -165,7 +185,9 @@ class Memory:
         width, mask = (lanes.width, self.both(lanes.mask, guard)) if at.stride else (0, None)
         if mask and (at.buffer.is_register or at.buffer.has_spare_lanes):
             # A whole store lets the accumulator stay in a register, or reach the next load without a wait.
-            value, mask = self.ops.apply("select", mask, value, self.load(at, lanes)), None
+            # Lanes past its end are not kept, or each row would wait for the last through them.
+            is_whole = not guard and at.buffer.is_register and at.buffer.shape == (index.of(lanes.count or 0),)
+            value, mask = value if is_whole else self.ops.apply("select", mask, value, self.load(at, lanes)), None
         if value.dtype is BOOL:
             value = self.ops.apply("convert", value, result=UINT8)
         value = builder.broadcast(value, width)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from adjoin.codegen.builder import Builder, Value, constant, constants
+from adjoin.codegen.builder import Builder, Value, constant
 from adjoin.codegen.expressions import Expressions
 from adjoin.codegen.memory import Address, Lanes
 from adjoin.ir import index
@@ -43,21 +43,21 @@ def _transposed(builder: Builder, rows: Sequence[Value]) -> list[Value]:
     assert dtype is not None
     side = min(_SHUFFLED_BYTES // dtype.bytes, width)
 
-    def mixed(a: Value, b: Value, picks: Value) -> Value:
-        value = builder.pure(f"shufflevector {a}, {b}, {picks}", dtype, width, a, b)
+    def mixed(a: Value, b: Value, picks: Sequence[int]) -> Value:
+        value = builder.mixed(a, b, picks)
         # The fence is no instruction. It spares LLVM a long search for shuffles to merge, which finds none.
         fence = f"call {value.type} @llvm.arithmetic.fence({value})"
         return builder.pure(fence, dtype, width, value) if dtype.is_float and not dtype.is_half else value
 
     # Interleaving each row of a square's first half with one of its second, again and again, transposes it.
     low = [n - n % side + n % side // 2 + n % 2 * width for n in range(width)]
-    interleaved = constants(low), constants([n + side // 2 for n in low])
+    interleaved = low, [n + side // 2 for n in low]
     firsts = [n for n in range(width) if n % side < side // 2]
     for _ in range(side.bit_length() - 1):
         rows = [mixed(rows[n], rows[n + side // 2], picks) for n in firsts for picks in interleaved]
     # So does the inverse of that, here with whole squares for elements.
     even = [2 * n - n % side for n in range(width)]
-    separated = constants(even), constants([n + side for n in even])
+    separated = even, [n + side for n in even]
     for _ in range((width // side).bit_length() - 1):
         rows = [mixed(rows[n], rows[n + side], picks) for picks in separated for n in even[: width // 2]]
     return rows
