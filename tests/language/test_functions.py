@@ -172,6 +172,25 @@ def test_powers_that_span_the_whole_range_are_within_8_ulp(dtype, rng):
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_powers_to_small_whole_numbers_and_halves_are_within_8_ulp(dtype, rng):
+    x, exponents = float_samples(rng, dtype, 10_000), [halves / 2 for halves in range(-9, 16)]
+    for exponent, got in zip(exponents, run(lambda x: [x**n for n in exponents], x), strict=True):
+        # An array of exponents, since NumPy takes a square root for a single 0.5, which differs at -0.0 and -inf.
+        errors = ulp_errors(got, np.power(widen(x), widen(np.full_like(x, exponent))))
+        print(f"x ** {exponent}: {errors.max():.2f} ULP")
+        assert errors.max() <= 8, (exponent, x[errors.argmax()])
+
+
+@pytest.mark.parametrize("exponent", [-9, -4, -2.5, -1, -0.75, -0.5, 0.3, 0.5, 1.5, 6])
+def test_two_derivatives_of_a_power_to_a_constant(exponent):
+    x = np.array([0, 1e-30, 0.3, 1, 7, 1e20, np.inf, -2])
+    slope = adjoin.grad(lambda x: (x**exponent).sum())
+    first, second = run(lambda x: (slope(x), adjoin.grad(lambda x: slope(x).sum())(x)), x)
+    np.testing.assert_allclose(first, exponent * np.power(x, np.full(8, exponent - 1)), rtol=1e-13)
+    np.testing.assert_allclose(second, exponent * (exponent - 1) * np.power(x, np.full(8, exponent - 2)), rtol=1e-13)
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_representable_powers_and_logarithms_are_exact(dtype):
     cases = [(base, k, base**k) for base in range(-40, 41) for k in range(24) if abs(base) ** k < 2**24]
     base, exponent, power = np.array(cases, dtype).T

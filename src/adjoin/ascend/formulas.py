@@ -87,6 +87,7 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     "tanh": _tanh,
     "erf": _plain("math.erf"),
     "pow": _pow,
+    "simple_pow": _pow,
     "lt": lambda a, b: a.compare("olt", b),
     "le": lambda a, b: a.compare("ole", b),
     "eq": _is,

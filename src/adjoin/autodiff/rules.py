@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from adjoin.ir.expr import Const
 from adjoin.ir.special import BERNOULLI
 from adjoin.language.scalar import Expr, apply, scalar
 
@@ -66,9 +67,12 @@ def _of_quotient(g: Expr, b: Expr, then: Callable[[Expr], Expr] = lambda part: p
     return then(over(g, b * scale)) * scale
 
 
-def _of_base(g: Expr, a: Expr, b: Expr) -> Expr:
+def _of_base(g: Expr, y: Expr, a: Expr, b: Expr) -> Expr:
     """`g * b * a ** (b - 1)`. Where `b` could bring that power back into range, it is taken as two equal factors."""
-    in_halves = (abs(b) > 32) | ((abs(b) < 1) & (abs(a) < 2.0 ** -_half_range(a)))
+    if isinstance(b.node, Const) and -math.inf < b.node.value < 0:
+        # No second power is needed, since the quotient leaves the range before `y` does. A root has no -0.0.
+        return times(g, b * y / (a + 0.0 if b.node.value % 1 else a))
+    in_halves = (abs(b) > 32) | ((b > -1) & (b < 0.25) & (abs(a) < 2.0 ** -_half_range(a)))
     power = _where(in_halves, abs(a), a) ** ((b - 1) * _where(in_halves, 0.5, 1.0))
     is_whole, is_even = apply("floor", b) == b, apply("floor", b / 2) == b / 2
     signed = _where(a < 0, _where(is_whole, _where(is_even, -power, power), math.nan), power)
@@ -128,8 +132,9 @@ PARTIALS: dict[str, tuple[Partial, ...]] = {
     ),
     "mod": (lambda g, y, a, b: g, lambda g, y, a, b: -times(g, a // b)),
     "fmod": (lambda g, y, a, b: g, lambda g, y, a, b: -times(g, apply("round", (a - y) / b))),
+    "simple_pow": (_of_base, lambda g, y, a, b: 0),
     "pow": (
-        lambda g, y, a, b: _of_base(g, a, b),
+        _of_base,
         lambda g, y, a, b: times(times(_where((a == 0) & (b >= 0), 0, g), y), apply("log", a)),
     ),
     "sqrt": (lambda g, y, x: over(0.5 * g, y),),

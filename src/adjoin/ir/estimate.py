@@ -17,7 +17,9 @@ _COSTS = {
     **dict.fromkeys(operations.FUNCTIONS, 20),
     **dict.fromkeys(("threefry_high", "threefry_low"), 20),  # each word of the hash comes with the other
     **dict.fromkeys(("div", "adjoint_div", "sqrt", "rsqrt"), 6),
-    **dict.fromkeys(("floordiv", "mod", "fmod", "pow"), 40),
+    **dict.fromkeys(("floordiv", "mod", "fmod"), 40),
+    "pow": 100,
+    "simple_pow": 12,
     **dict.fromkeys(("adjoint_mul", "tangent_mul", "min", "max"), 2),
 }
 

@@ -121,9 +121,13 @@ EXACT: dict[str, Meaning] = {
     "tangent_mul": lambda a, b: np.where((a == 0) | (b == 0), 0, a * b),  # either zero stays zero
 }
 
+SIMPLE_EXPONENTS = [halves / 2 for halves in range(-8, 15) if halves]  # each takes at most seven roundings
+
 # Each target has its own approximation of these.
 FUNCTIONS: dict[str, Meaning] = {
     "pow": _power,  # integers too
+    # To a constant of `SIMPLE_EXPONENTS`. Tracing chooses it, so every copy of a formula rounds alike.
+    "simple_pow": _power,
     "erf": _in_double(np.vectorize(math.erf, otypes=[np.float64])),
     "erfc": _in_double(np.vectorize(math.erfc, otypes=[np.float64])),
     **{name: _in_double(getattr(special, name)) for name in ("erfinv", "ndtr", "ndtri", "gammaln", "digamma")},

@@ -399,7 +399,8 @@ def _power(base: Expr, exponent: Expr) -> Expr:
     if weak and dtype is INT64 and not is_unit and _needs_a_float(base, exponent):
         return _power(Expr(_converted(base, FLOAT64), weak=True), exponent)
     if (power := _small_power(base, exponent, dtype, weak)) is None:
-        power = _apply("pow", [base, exponent])
+        is_simple = isinstance(exponent.node, ir.Const) and exponent.node.value in operations.SIMPLE_EXPONENTS
+        power = _apply("simple_pow" if is_simple and dtype.is_float else "pow", [base, exponent])
     if not dtype.is_integer or is_unit:
         return power
     if base.weak:

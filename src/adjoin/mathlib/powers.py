@@ -42,6 +42,18 @@ def _is_whole(x: Value) -> Value:
     return apply("trunc", x).equals(x)
 
 
+def simple_power(exponent: float, base: Value, _: Value) -> Value:
+    """A factor at a time, so that nothing leaves the range before the result does: `x ** -1.5` is `1 / √x / x`."""
+    count, has_root = divmod(abs(exponent), 1)
+    if has_root:
+        base = select(base.equals(-math.inf), math.inf, base + 0.0)  # as IEEE 754 has it for `pow`, so with no -0.0
+    result = sqrt(base) if has_root else base
+    result = result if exponent > 0 else 1 / result
+    for _factor in range(int(count) - (not has_root)):
+        result = result * base if exponent > 0 else result / base
+    return result
+
+
 def power(base: Value, exponent: Value) -> Value:
     """`exp(exponent·log|base|)`, with the special cases of IEEE 754."""
     size = abs(base)

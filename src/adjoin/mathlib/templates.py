@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from adjoin.ir import threefry
+from adjoin.ir import operations, threefry
 from adjoin.ir.dtypes import INT32, DType
 from adjoin.ir.expr import Const, Expr, Op, Var
 from adjoin.machine import Machine
@@ -79,6 +79,7 @@ _FLOAT: dict[str, Formula] = {
     "gammaln": gamma.gammaln,
     "digamma": gamma.digamma,
     "pow": powers.power,
+    **{f"simple_pow {n}": functools.partial(powers.simple_power, n) for n in operations.SIMPLE_EXPONENTS},
     "rsqrt": powers.rsqrt,
     "hypot": powers.hypot,
     "pair": words.bfloat16_pair,
@@ -119,6 +120,8 @@ def narrowest(node: Op) -> str:
     match node.name if last.dtype.is_float else "":
         case "min" | "max" if isinstance(last, Const) and last.value == last.value:
             return f"{node.name}_with_number"
+        case "simple_pow":
+            return f"simple_pow {float(low)}"
         case "exp" if high <= 0:
             return "exp_of_negative"
         case "log1p" if low >= 0 and high <= INT32.highest:
