@@ -74,6 +74,11 @@ class _InstructionSet:
         return self.has("avx512bw")
 
     @property
+    def lacks_mask_registers(self) -> bool:
+        """Whether it is an x86 before AVX-512, where a condition has lanes as wide as what was compared."""
+        return self.is_x86 and not self.has_cheap_masks
+
+    @property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterable, Sequence
 
 from adjoin import mathlib
@@ -36,6 +37,7 @@ _INTRINSICS = {
     "min": ("", "smin", "umin"),
     "max": ("", "smax", "umax"),
 }
+_LOGIC = {"and": "bitand", "or": "bitor", "ne": "bitxor"}
 _FORM = {"float": 0, "int": 1, "uint": 2, "bool": 2}
 
 
@@ -46,7 +48,11 @@ class Instructions:
         self.builder, self.machine = builder, machine
         # Hashing a machine takes longer than writing an instruction.
         self._template = functools.cache(functools.partial(mathlib.expansion, machine=machine))
+        self._widest_condition = machine.vector_bytes if machine.lacks_mask_registers else math.inf
         self._tables = tables  # the module's constant arrays, by their contents
+        self._compared: dict[str, DType] = {}  # for each condition that is several registers, the integers as wide
+        self._masks: dict[str, Value] = {}  # for some of those, the lanes whose signs they are
+        self.selections: set[str] = set()
         self.products: set[str] = set()  # of sizes and indices: LLVM is slow on very many
 
     def apply(self, name: str, *operands: Value, result: DType | None = None) -> Value:
@@ -90,6 +96,8 @@ class Instructions:
         return result[0]
 
     def _primitive(self, name: str, given: DType, result: DType, operands: Sequence[Value]) -> Value:
+        if given is BOOL and name in _LOGIC and (combined := self._on_masks(name, operands)):
+            return combined
         if name in _BINARY:
             return self._binary(name, given, result, *operands)
         builder = self.builder
@@ -101,9 +109,7 @@ class Instructions:
         spread = [builder.broadcast(operand, lanes) for operand in operands]
         x, kind = spread[0], type_of(result, lanes)
         match name:
-            case "select" if (
-                lanes and not operands[0].lanes and self.machine.is_x86 and not self.machine.has_cheap_masks
-            ):
+            case "select" if lanes and not operands[0].lanes and self.machine.lacks_mask_registers:
                 text = f"select {self._spread(operands[0], result, lanes)}, {spread[1]}, {spread[2]}"
             case "select":
                 text = f"select {x if self.spreads_conditions else operands[0]}, {spread[1]}, {spread[2]}"
@@ -127,7 +133,31 @@ class Instructions:
                 text = f"bitcast {x} to {kind}"
             case _:
                 text = f"call {kind} @llvm.{_INTRINSICS[name][_FORM[given.kind]]}({', '.join(map(str, spread))})"
-        return self._typed(builder.pure(text, result, lanes, *spread), result)
+        value = builder.pure(text, result, lanes, *spread)
+        if name == "select":
+            self.selections.add(value.name)
+        return self._typed(value, result)
+
+    def _on_masks(self, name: str, operands: Sequence[Value]) -> Value | None:
+        """Logic on conditions that are several registers. LLVM would pack their lanes into bytes, and unpack them."""
+        whole, *others = {self._compared.get(one.name) for one in operands if one.lanes} or [None]
+        if others or whole is None:
+            return None
+        mask = self.apply(_LOGIC[name], *(self._masks.get(one.name) or self.mask(one, whole) for one in operands))
+        combined = self.apply("lt", mask, constant(0, whole))
+        self._masks[combined.name] = mask
+        return combined
+
+    def mask(self, condition: Value, whole: DType) -> Value:
+        """Every bit where it holds, though LLVM cannot tell."""
+        return self.hidden(self.apply("mask", condition, result=whole))
+
+    def hidden(self, value: Value) -> Value:
+        """The same lanes of 32 or 64 bits, with no instruction. LLVM does not see where they come from."""
+        assert value.dtype is not None
+        real = self.apply("bitcast", value, result=BY_NAME[f"float{value.dtype.bits}"])
+        fenced = self.builder.pure(f"call {real.type} @llvm.arithmetic.fence({real})", real.dtype, real.lanes, real)
+        return self.apply("bitcast", fenced, result=value.dtype)
 
     def _binary(self, name: str, given: DType, result: DType, a: Value, b: Value) -> Value:
         if a.lanes != b.lanes:
@@ -135,6 +165,8 @@ class Instructions:
         value = self.builder.pure(f"{_BINARY[name][_FORM[given.kind]]} {a}, {b.name}", result, a.lanes, a, b)
         if name == "mul" and value.type == "i64" and a.name.startswith("%"):
             self.products.add(value.name)
+        elif result is BOOL and given.bits >= 32 and a.lanes * given.bytes > self._widest_condition:
+            self._compared[value.name] = BY_NAME[f"int{given.bits}"]
         return self._typed(value, result)
 
     @staticmethod

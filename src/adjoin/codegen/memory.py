@@ -111,7 +111,7 @@ class Memory:
     def _picked(self, at: Address, pointer: Value, dtype: DType, picks: Sequence[int], count: int) -> Value:
         """The first `count` lanes are inside the buffer, and so is all that lies between them."""
         low, high = min(picks[:count]), max(picks[:count])
-        if high - low >= len(picks) and self.machine.is_x86 and not self.machine.has_cheap_masks:
+        if high - low >= len(picks) and self.machine.lacks_mask_registers:
             return self._from_windows(at, pointer, dtype, [*picks[:count], *[high] * (len(picks) - count)])
         first = self.advanced(pointer, dtype, constant(low))
         run = self._first_of(at, first, dtype, high - low + 1, max(1 << (high - low).bit_length(), len(picks)))
@@ -160,19 +160,14 @@ class Memory:
         return self.builder.load(text, at.sources, dtype, width, pointer)
 
     def _masked_load(self, at: Address, pointer: Value, dtype: DType, mask: Value) -> Value:
-        if self.machine.is_x86 and not self.machine.has_cheap_masks and dtype.bits >= 32:
-            mask = self._opaque(mask, dtype.bits)
+        if self.machine.lacks_mask_registers and dtype.bits >= 32:
+            # AVX2 heeds only sign bits, but LLVM drops a mask whose lanes it knows to have any bit set.
+            whole = BY_NAME[f"int{dtype.bits}"]
+            mask = self.ops.apply("lt", self.ops.mask(mask, whole), constant(0, whole))
         kind = type_of(dtype, mask.lanes)
         aligned = f"ptr align {at.buffer.dtype.bytes} {pointer.name}"
         text = f"call {kind} @llvm.masked.load({aligned}, {mask}, {kind} zeroinitializer)"
         return self.builder.load(text, at.sources, dtype, mask.lanes, pointer, mask)
-
-    def _opaque(self, mask: Value, bits: int) -> Value:
-        """AVX2 heeds only sign bits, but LLVM drops a mask whose lanes it knows to have any bit set."""
-        whole, real = BY_NAME[f"int{bits}"], BY_NAME[f"float{bits}"]
-        signs = self.ops.apply("bitcast", self.ops.apply("mask", mask, result=whole), result=real)
-        hidden = self.builder.pure(f"call {signs.type} @llvm.arithmetic.fence({signs})", real, mask.lanes, signs)
-        return self.ops.apply("lt", self.ops.apply("bitcast", hidden, result=whole), constant(0, whole))
 
     def _first_of(self, at: Address, pointer: Value, dtype: DType, count: int, width: int) -> Value:
         if count == width or not self.machine.has_cheap_masks:
@@ -191,6 +186,9 @@ class Memory:
         if value.dtype is BOOL:
             value = self.ops.apply("convert", value, result=UINT8)
         value = builder.broadcast(value, width)
+        is_chosen = width and value.name in self.ops.selections and not at.buffer.is_register
+        if is_chosen and self.machine.lacks_mask_registers and dtype.bits >= 32:
+            value = self.ops.hidden(value)  # LLVM would make a masked store of it, which is many times as slow on AMD
         if at.stride == -1:
             pointer, value = self.advanced(pointer, dtype, constant(1 - width)), self._reversed(value)
             mask = mask and self._reversed(mask)

@@ -153,8 +153,10 @@ def position_of(name: str, data: Any, axis: Any, keepdims: bool, last: bool) -> 
         if builtins.any(extent is index.ZERO for extent in shape):
             raise ShapeError(f"{name} of {sizes.describe(node(data))} has no elements to choose from. Give it some.")
         position = of_index(index.flatten([one.variable for one in axes], shape))
+        if index.mul(*shape).interval[1] < dtypes.INT32.highest:
+            position = position.astype(dtypes.INT32)  # as many lanes as the values have
         found: Expr = reduce_custom(combine, identity, name, (position, x), axes, reorderable=True, needs_items=True)[0]
-        return found
+        return found.astype(dtypes.INT64)
 
     return reduced(name, data, axis, keepdims, formula)
 
