@@ -134,7 +134,7 @@ class Tuning:
     most_lanes: int = 64  # four registers of float32, beyond which nothing more is hidden
     most_transposed: int = 16  # lanes. A transpose needs a register for each
     light_cost: int = 12  # below this a sum waits for its accumulator, so it gets four
-    heavy_cost: int = 200  # above this one vector already fills the registers
+    heavy_cost: int = 200  # each such cost halves the registers side by side, or they would spill
 
     # Sweeps
     short_reduction: int = 32  # up to this many terms go inside the vector loop, where their sum stays in registers

@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import adjoin
 from adjoin import te, topi
-from adjoin.runtime import host
+from adjoin.runtime import host, native
 from tests.support.fences import fenced, guarded
-from tests.support.plans import planned
+from tests.support.plans import plan, planned, rules_of
 from tests.support.processors import as_processor, can_run
 
 # Each works on an axis and on an array of positions alike.
@@ -218,3 +218,55 @@ def test_the_gradient_of_pairwise_distances_has_no_vector_over_the_coordinates(r
         assert_allclose(got, want, atol=1e-5)
     sums = [kernel for kernel in planned(function, x, y, weights)[0] if "sum" in kernel.stored]
     assert sums and all(3 not in kernel.vectors(name).values() for kernel in sums for name in kernel.stored)
+
+
+@pytest.mark.parametrize("processor", [name for name in ("avx2", "baseline") if can_run(name)])
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "float16", "float32", "int64"])
+def test_every_second_third_or_fourth_element_is_read_in_windows_that_end_with_the_array(dtype, processor, rng):
+    def picks(np, x):
+        return [x[start::step] for step in (2, 3, 4) for start in (0, step - 1)] + [np.repeat(x, 2)[::3]]
+
+    with host.use_machine(as_processor(processor, host.current_machine())), guarded():
+        for length in (12, 96, 157):
+            x = rng.integers(0, 2 if dtype == "bool" else 200, length).astype(dtype)
+            for got, want in zip(adjoin.jit(lambda x: picks(adjoin.numpy, x))(x), picks(np, x), strict=True):
+                assert_array_equal(got, want, strict=True)
+
+
+@pytest.mark.parametrize(("length", "dtype"), [(2, "float32"), (3, "float32"), (3, "float64"), (5, "float32")])
+def test_a_small_matrix_and_a_function_on_each_short_row_give_each_lane_a_row(length, dtype, rng):
+    def both(x, matrix, head):
+        y, back = adjoin.vjp(lambda x, matrix: topi.tanh(topi.exp(x @ matrix)), x, matrix)
+        return y, *back(head)
+
+    x, matrix, head = (rng.uniform(-1, 1, (rows, length)).astype(dtype) for rows in (1003, length, 1003))
+    e = np.exp(x.astype(float) @ matrix)
+    inner, function = head * e / np.cosh(e) ** 2, adjoin.jit(both)
+    with guarded():
+        for got, want in zip(function(x, matrix, head), (np.tanh(e), inner @ matrix.T, x.T @ inner), strict=True):
+            assert_allclose(got, want, rtol=0, atol=100 * np.finfo(dtype).eps * abs(want).max())
+    if (length, dtype) == (3, "float32"):
+        assert "transpose short rows" in rules_of(plan(both, x, matrix, head)[0])
+
+
+@pytest.mark.parametrize("factor", [2, 3])
+def test_a_pixel_shuffle_gathers_nothing(factor, rng):
+    def shuffled(x):
+        return x.reshape(2, factor, factor, 5, 37).transpose(0, 3, 1, 4, 2).reshape(2, 5 * factor, 37 * factor)
+
+    x, function = rng.standard_normal((2 * factor**2, 5, 37), np.float32), adjoin.jit(shuffled)
+    with guarded():
+        assert_array_equal(function(x), shuffled(x))
+    assert "gather" not in function.source(x)
+
+
+@pytest.mark.skipif(not can_run("avx2"), reason="needs a processor with AVX2")
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_under_avx2_conditions_are_combined_in_whole_lanes_and_choose_no_masked_store(dtype, rng):
+    x = rng.integers(0, 9, (40, 256)).astype(dtype)
+    x[rng.random(x.shape) < 0.02] = np.nan
+    machine, function = as_processor("avx2", host.current_machine()), adjoin.jit(lambda x: x.argmin(0))
+    with host.use_machine(machine):
+        assert_array_equal(function(x), x.argmin(0), strict=True)
+        text = native.assembly(function.source(x), machine)
+    assert "vpacksswb" not in text and "maskmov" not in text

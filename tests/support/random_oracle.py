@@ -126,8 +126,10 @@ def _gather(x, indices, *, dimension_numbers, slice_sizes, mode, **_):
     return x[_places(x, indices, shape, dimension_numbers)]
 
 
-def _scatter(write, x, indices, updates, *, dimension_numbers, **_):
+def _scatter(write, x, indices, updates, *, dimension_numbers, mode, **_):
     x = x.copy()
+    if mode.name == "CLIP":
+        indices = np.clip(indices, 0, [x.shape[axis] - 1 for axis in dimension_numbers[2]])
     write(x, _places(x, indices, updates.shape, dimension_numbers), updates)
     return x
 

@@ -5,7 +5,8 @@
         y[i, k] = x[i, k] / s[i]                y.transposed[k, i] = x.transposed[k, i] / s[i]
                                                 y[i, k] = y.transposed[k, i]
 
-A tile of the arrays is transposed on its way in and out, and the temporaries between stay transposed.
+A row may have several axes, as a small matrix has. A tile of the arrays is transposed on its way in and out, and
+the temporaries between stay transposed.
 """
 
 from __future__ import annotations
@@ -14,13 +15,13 @@ from collections import Counter
 from collections.abc import Container, Sequence
 from dataclasses import replace
 
-from adjoin.ir import estimate
+from adjoin.ir import estimate, graph, index
 from adjoin.ir.expr import TRUE, Expr, Var
 from adjoin.loops.notes import Note
+from adjoin.loops.shuffles import LONGEST_SHUFFLED_STRIDE
 from adjoin.loops.tree import Access, Buffer
 from adjoin.schedule.nests import layout, vectors
 from adjoin.schedule.nests.group import Group
-from adjoin.schedule.nests.layout import Item
 from adjoin.schedule.nests.nest import Nest, Segment
 from adjoin.tuning import TUNING
 
@@ -34,20 +35,28 @@ def transpose_short_rows(groups: Sequence[Group], segment: Segment) -> list[Grou
 def _better(group: Group, private: Container[Buffer]) -> Group:
     if group.scans or group.contractions or len(group.main.axes) < 2:
         return group
-    rows, along = group.main.layout[-2:]
-    if (
-        along.size.interval[1] > TUNING.longest_transposed_row
-        or rows not in group.axes
-        or estimate.size(rows.size) < TUNING.fewest_transposed_rows
-    ):
+    *outer, along = group.main.layout
+    while outer[1:] and _is_short(outer[-1].size) and not _has_enough_rows(group, outer[-1]):
+        outer.pop()
+    if not _is_short(along.size) or not _has_enough_rows(group, outer[-1]):
         return group
-    packs, nests, unpacks = _with_transposed_buffers(group, rows, private)
+    packs, nests, unpacks = _with_transposed_buffers(group, outer[-1], private)
     other = Group([*packs, *nests, *unpacks], group.machine, is_transposed=True)
     before, after = (sum(vectors.cycles(nest, group.machine) for nest in one.nests) for one in (group, other))
     waits = sum(vectors.has_function(nest, along) and any(b.over for b in nest.blocks) for nest in group.nests)
     before += TUNING.function_wait * waits * estimate.points(axis for axis in group.main.axes if axis is not along)
     after += TUNING.ragged_cycles * sum(nest.bytes_touched(nest.accesses[0]) for nest in packs + unpacks)
-    return other if after < before and set(other.axes) | {along} >= set(group.axes) else group
+    # The loops along a row of several short axes are unrolled, which the estimate does not show.
+    before *= TUNING.transposed_gain ** (len(group.main.axes) - len(outer) - 1)
+    return other if after < before and set(other.axes) >= set(group.axes).intersection(outer) else group
+
+
+def _is_short(length: Expr) -> bool:
+    return length.interval[1] <= TUNING.longest_transposed_row
+
+
+def _has_enough_rows(group: Group, axis: Var) -> bool:
+    return axis in group.axes and estimate.size(axis.size) >= TUNING.fewest_transposed_rows
 
 
 def _with_transposed_buffers(group: Group, rows: Var, private: Container[Buffer]) -> tuple[list[Nest], ...]:
@@ -60,17 +69,25 @@ def _with_transposed_buffers(group: Group, rows: Var, private: Container[Buffer]
     twins: dict[Buffer, Buffer] = {}
     packs: list[Nest] = []
     unpacks: list[Nest] = []
-    for buffer, accesses in uses.items():
-        if buffer in kept or not (axes := _axes_of(buffer, accesses, rows)):
-            continue
-        twin = twins[buffer] = layout.transpose(buffer, _swapped(range(len(axes))), buffer.name * (buffer in private))
-        if not any(access.is_write for access in accesses):
-            packs.append(layout.pack_into(twin(*_swapped(axes)), buffer(*axes), axes))
-        elif buffer not in private:
-            unpacks.append(layout.unpack_into(buffer(*axes), twin(*_swapped(axes)), axes))
 
     def move(buffer: Buffer, indices: tuple[Expr, ...]) -> tuple[Buffer, tuple[Expr, ...]]:
-        return (twins[buffer], _swapped(indices)) if buffer in twins else (buffer, indices)
+        if buffer not in twins:
+            return buffer, indices
+        at = len(twins[buffer].shape) - 1
+        return twins[buffer], (*indices[: at - 1], index.flatten(indices[at:], buffer.shape[at:]), indices[at - 1])
+
+    for buffer, accesses in uses.items():
+        if buffer in kept or not (axes := _leading_axes(buffer, accesses, rows)):
+            continue
+        row = buffer.shape[len(axes) :]
+        column, name = Var("k", index.mul(*row)), buffer.name + ".transposed" * (buffer not in private)
+        twins[buffer] = Buffer(name, graph.extents([*axes[:-1], column, rows]), buffer.dtype)
+        place = buffer(*axes, *index.unflatten(column, row))
+        copy = twins[buffer](*axes[:-1], column, rows)
+        if not any(access.is_write for access in accesses):
+            packs.append(layout.pack_into(copy, place, (*axes, column)))
+        elif buffer not in private:
+            unpacks.append(_interleaving(layout.unpack_into(place, copy, (*axes, column))))
 
     def moved(nest: Nest) -> Nest:
         return replace(nest, blocks=tuple(block.relocated(move).noting(Note.TRANSPOSE_ROWS) for block in nest.blocks))
@@ -78,18 +95,21 @@ def _with_transposed_buffers(group: Group, rows: Var, private: Container[Buffer]
     return packs, list(map(moved, group.nests)), unpacks
 
 
-def _axes_of(buffer: Buffer, accesses: Sequence[Access], rows: Var) -> tuple[Var, ...] | None:
-    """Axes that cover a buffer of short rows, if every access is to the same row, and a write is to all of it."""
-    leading = accesses[0].indices[:-1]
-    if leading[-1:] != (rows,) or buffer.shape[-1].free or buffer.shape[-1].interval[1] > TUNING.longest_transposed_row:
-        return None
-    if any(access.indices[:-1] != leading for access in accesses):
-        return None
-    writes = [access.indices[-1] for access in accesses if access.is_write]
-    positions = [*leading, writes[0] if writes else Var("k", buffer.shape[-1])]
-    axes = tuple(a for a, size in zip(positions, buffer.shape, strict=True) if isinstance(a, Var) and a.extent is size)
-    return axes if len(set(axes)) == len(buffer.shape) else None
+def _interleaving(nest: Nest) -> Nest:
+    """With a block for each element of a very short row, since those become one vector store."""
+    *axes, column = nest.axes
+    if (length := int(column.size.interval[1])) > LONGEST_SHUFFLED_STRIDE:
+        return nest
+    return Nest(tuple(axes), tuple(nest.blocks[0].substituted({column: index.of(at)}) for at in range(length)))
 
 
-def _swapped(items: Sequence[Item]) -> tuple[Item, ...]:
-    return *items[:-2], items[-1], items[-2]
+def _leading_axes(buffer: Buffer, accesses: Sequence[Access], rows: Var) -> tuple[Var, ...]:
+    """Those that number a buffer's short rows, if every access is to the same row, and a write is to all of it."""
+    first = next((access for access in accesses if access.is_write), accesses[0])
+    count = first.indices.index(rows) + 1 if rows in first.indices[:-1] else 0
+    length = index.mul(*buffer.shape[count:])
+    if length.free or not _is_short(length) or any(one.indices[:count] != first.indices[:count] for one in accesses):
+        return ()
+    positions = first.indices if first.is_write else first.indices[:count]
+    axes = [a for a, size in zip(positions, buffer.shape, strict=False) if isinstance(a, Var) and a.extent is size]
+    return tuple(axes[:count]) if len(set(axes)) == len(positions) else ()

@@ -176,7 +176,9 @@ def _others_run(update: Update, axes: tuple[Var, ...]) -> Expr:
 
 def _zero_if_unreached(stage: Stage) -> Tensor:
     """Minus infinity is data, so a second scatter marks what was reached. Axes that are just copied need no mark."""
-    [update] = stage.updates
+    [update], [total], zero = stage.updates, stage.outputs, build.const(0, stage.dtypes[0])
+    if total.dtype.is_integer and stage.reducer and stage.reducer.kind == "max" and update.values[0].interval[0] >= 0:
+        return graph.tabulate(stage.name, stage.shape, lambda *i: build.op("max", total(*i), zero), origin=stage.origin)
 
     def is_copied(at: int) -> bool:
         position, others = update.indices[at], [*update.indices[:at], *update.indices[at + 1 :], update.guard]
@@ -191,6 +193,6 @@ def _zero_if_unreached(stage: Stage) -> Tensor:
     [reached] = replace(stage.with_updates([mark], tuple(stage.shape[at] for at in marked)), **fields).outputs  # type: ignore[arg-type]
 
     def element(*i: Expr) -> Expr:
-        return logic.select(reached(*(i[at] for at in marked)), stage.outputs[0](*i), build.const(0, stage.dtypes[0]))
+        return logic.select(reached(*(i[at] for at in marked)), total(*i), zero)
 
     return graph.tabulate(stage.name, stage.shape, element, origin=stage.origin)

@@ -20,9 +20,9 @@ from dataclasses import replace
 
 from adjoin.ir import estimate, index, logic, pieces, poly
 from adjoin.ir.dependences import step_shift
-from adjoin.ir.expr import TRUE, Expr, Op, Var, postorder
+from adjoin.ir.expr import TRUE, Expr, Op, Var, loads, postorder
 from adjoin.loops.notes import Note
-from adjoin.loops.shuffles import LONGEST_SHUFFLED_STRIDE
+from adjoin.loops.shuffles import LONGEST_SHUFFLED_STRIDE, span
 from adjoin.loops.tree import Block, Buffer, guarded
 from adjoin.schedule.nests import layout
 from adjoin.schedule.nests.nest import Nest, Segment
@@ -107,9 +107,14 @@ def _side_by_side(nest: Nest, times: Container[Var]) -> Nest:
 
 
 def _alternating(block: Block, axis: Var) -> int | None:
-    """How many formulas take turns along the axis, as in a stack that was flattened or the gradient of `x[::2]`."""
+    """How many formulas take turns along the axis, as in a stack that was flattened or the gradient of `x[::2]`.
+
+    So do the rows that a pixel shuffle interleaves, which would otherwise be gathered.
+    """
     tests = (node.operands[0] for node in postorder(block.values) if isinstance(node, Op) and node.name == "select")
-    nodes = postorder(test for test in tests if not test.reads)
+    uneven = (offset for offset in map(index.offset, loads(block.values)) if not index.stride(offset, axis))
+    gathered = (offset for offset in uneven if not span(offset, axis, TUNING.shortest_piece))
+    nodes = postorder(root for root in (*tests, *gathered) if not root.reads)
     quotients = (node for node in nodes if isinstance(node, Op) and node.name == "quotient" and axis in node.free)
     count, *others = {index.static(quotient.operands[1]) for quotient in quotients} or [None]
     if others or not count or count > LONGEST_SHUFFLED_STRIDE or block.guard is not TRUE:

@@ -70,7 +70,7 @@ def choose_vector(nest: Nest, machine: Machine) -> Vector | None:
     reduces = any(axis in block.over for block in nest.blocks)
     repays_code = not nest.times and nest.points >= 2 * machine.task_work
     waits = (reduces and nest.cost < TUNING.light_cost) or (repays_code and has_function(nest, axis))
-    registers = 1 if nest.cost > TUNING.heavy_cost or not is_even else 4 if waits and is_long else 2
+    registers = max((4 if waits and is_long else 2) >> (nest.cost // TUNING.heavy_cost), 1) if is_even else 1
     if reduces and axis.size.interval[1] < 4 * native and not machine.has_cheap_masks:
         registers = 1  # a short row is too short to hide anything, and a wide accumulator takes longer to finish
     if any(access.is_write and moves.get(axis, 0) is None for access, moves in nest.strides.items()):
