@@ -3,19 +3,20 @@
 import ctypes
 import gc
 import os
+import re
 import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
 import adjoin
-from adjoin import topi
 from adjoin.machine import Cpu
-from adjoin.runtime import cache, host, launch, native, support
+from adjoin.runtime import host, launch, native, support
 from tests.support.kernels import NEON, kernel, library
 from tests.support.processes import succeeds_in_forked_child
 
@@ -240,43 +241,45 @@ done:
 """
 
 
-def test_only_a_module_with_very_many_symbolic_products_skips_strength_reduction():
-    def loop_multiplies(products):
-        text = native.assembly(STRIDED_LOOP, host.processor(), products=products)
+def test_llvm_reduces_no_strength_for_a_cpu_but_is_left_to_do_so_for_other_users():
+    def multiplies(text):
         return "mul" in text or "madd" in text
 
-    assert [loop_multiplies(products) for products in (100, 2000, 100)] == [False, True, False]
+    assert multiplies(native.assembly(STRIDED_LOOP, host.processor()))
+    target = llvm.Target.from_default_triple().create_target_machine()
+    assert not multiplies(target.emit_assembly(llvm.parse_assembly(STRIDED_LOOP)))
 
 
-def test_the_emitter_counts_the_products_of_sizes_and_indices(monkeypatch):
-    pieces, start = [], native.Compiler.start
-    monkeypatch.setattr(native.Compiler, "start", lambda self, *piece: pieces.append(piece) or start(self, *piece))
-    monkeypatch.setattr(cache, "fetch", lambda key, machine, make: make())
-    adjoin.jit(lambda x: topi.sum(x * x.T, axis=1), dynamic=True)(np.ones((3, 5, 3), np.float32))
-    assert pieces[-1][1] == sum(text.count("= mul i64 %") for text, _ in pieces) > 0
+def test_an_innermost_loop_steps_through_a_symbolic_stride_by_additions():
+    x = np.arange(35, dtype=np.float32).reshape(7, 5)
+    function = adjoin.jit(lambda x: adjoin.numpy.trace(x[:, :1] * x), dynamic=True)
+    assert function(x) == np.trace(x[:, :1] * x)
+    innermost = re.findall(r"^loop(\d+):\n((?:(?!^loop).)*?)^latch\1:", function.source(x), re.DOTALL | re.MULTILINE)
+    assert any(body.count(" = phi i64") > 1 for _, body in innermost)
 
 
 def codes_of(*modules, threads):
     with native.Compiler(host.processor(), threads) as compiler:
-        for text, products in modules:
-            compiler.start(text, products)
+        for text in modules:
+            compiler.start(text)
         return compiler.codes()
 
 
 @pytest.mark.parametrize("threads", [1, 3])
-def test_a_pass_that_one_module_must_skip_still_runs_on_those_before_it(threads):
-    with_it, without = (native.object_code(STRIDED_LOOP, host.processor(), products=n) for n in (0, 2000))
-    got = codes_of(*[(STRIDED_LOOP, 0)] * 5, (STRIDED_LOOP, 2000), threads=threads)
+def test_a_pass_that_one_module_must_skip_still_runs_on_those_before_it(threads, monkeypatch):
+    monkeypatch.setattr(native, "_harmful_passes", lambda text, machine: {"lsr"} if "; skip" in text else set())
+    with_it, without = (native.object_code(STRIDED_LOOP + mark, host.processor()) for mark in ("", "; skip"))
+    got = codes_of(*[STRIDED_LOOP] * 5, STRIDED_LOOP + "; skip", threads=threads)
     assert with_it != without and got == [with_it] * 5 + [without]
 
 
 def test_invalid_ir_after_other_modules_leaves_llvm_as_it_was():
     before, threads = native.object_code(STRIDED_LOOP, host.processor()), threading.active_count()
     with pytest.raises(RuntimeError):
-        codes_of((STRIDED_LOOP, 2000), ("define nonsense", 2000), threads=2)
+        codes_of(STRIDED_LOOP, "define nonsense", threads=2)
     assert threading.active_count() <= threads
     with ThreadPoolExecutor(1) as other:
-        assert other.submit(codes_of, (STRIDED_LOOP, 0), threads=2).result(60) == [before]
+        assert other.submit(codes_of, STRIDED_LOOP, threads=2).result(60) == [before]
 
 
 def test_modules_compile_where_no_thread_can_start(monkeypatch):
@@ -284,4 +287,4 @@ def test_modules_compile_where_no_thread_can_start(monkeypatch):
         raise RuntimeError("can't create new thread at interpreter shutdown")
 
     monkeypatch.setattr(threading.Thread, "start", refuse)
-    assert codes_of(*[(STRIDED_LOOP, 0)] * 3, threads=2) == [native.object_code(STRIDED_LOOP, host.processor())] * 3
+    assert codes_of(*[STRIDED_LOOP] * 3, threads=2) == [native.object_code(STRIDED_LOOP, host.processor())] * 3

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import struct
-from collections.abc import Hashable, Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -72,6 +72,7 @@ class _Scope:
     written: Set[Any] = frozenset()
     lines: list[str] = field(default_factory=list)
     known: dict[Hashable, Value] = field(default_factory=dict)
+    counter: Callable[[Value, Value], Value | None] | None = None  # see `Builder.stepping`
 
 
 class Builder:
@@ -160,6 +161,7 @@ class Builder:
         step: Value | None = None,
         exits: Sequence[Value] | None = None,
         is_hot: bool = False,
+        has_counters: bool = False,
     ) -> Iterator[Value]:
         """A loop that runs at least once. If the caller puts a condition in `exits`, it runs until that holds."""
         n, outer = next(self._numbers), self._scopes[-1]
@@ -169,10 +171,30 @@ class Builder:
         closing.append(f"  %more{n} = icmp slt i64 %next{n}, {stop.name}")
         # LLVM takes every loop to be as long as any other, and so gives the registers to the deepest.
         closing += [f"  br i1 %more{n}, label %loop{n}, label %done{n}{', !prof !2' * is_hot}", f"done{n}:"]
-        with self._scope(_Scope(outer.floor, outer.load_floor, written), opening, closing):
-            yield Value(f"%i{n}", INT64, 0, len(self._scopes) - 1)
+        number, scope = Value(f"%i{n}", INT64, 0, len(self._scopes)), _Scope(outer.floor, outer.load_floor, written)
+
+        def counter(value: Value, scale: Value) -> Value | None:
+            if value is not number or scale.depth >= number.depth or scale.lanes:
+                return None
+            if (key := ("counter", scale.name)) not in scope.known:
+                own = scope.known[key] = Value(f"%v{next(self._numbers)}", INT64, 0, number.depth)
+                opening.insert(2, f"  {own.name}.first = mul {start}, {scale.name}")
+                opening.append(
+                    f"  {own.name} = phi i64 [ {own.name}.first, %enter{n} ], [ {own.name}.next, %latch{n} ]"
+                )
+                closing.insert(2, f"  {own.name}.next = add {own}, {scale.name}")
+            return scope.known[key]
+
+        scope.counter = counter if has_counters and not step else None
+        with self._scope(scope, opening, closing):
+            yield number
             if exits:
-                closing[3] = f"  %more{n} = xor {exits[0]}, true"
+                closing[-3] = f"  %more{n} = xor {exits[0]}, true"
+
+    def stepping(self, value: Value, scale: Value) -> Value | None:
+        """Their product, by an addition in each iteration, if `value` is the number of a loop that has counters."""
+        counter = self._scopes[value.depth].counter
+        return counter(value, scale) if counter else None
 
     @contextmanager
     def when(self, condition: Value, otherwise: str = "") -> Iterator[None]:

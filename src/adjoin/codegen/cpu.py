@@ -112,7 +112,7 @@ class _Module(Module):
     def define(self, header: str, program: LoopProgram, array_count: int, ending: str) -> None:
         """A function for another program, with the parameters of the entry."""
         inner = _Module(program, self.sizes, array_count, self.machine, self._has_grown)
-        inner.functions, inner.tables, inner.products = self.functions, self.tables, self.products
+        inner.functions, inner.tables = self.functions, self.tables
         inner.declarations, inner._routines = self.declarations, self._routines
         function = _Function(inner)
         function.emit(program.nodes)
@@ -122,6 +122,7 @@ class _Module(Module):
 
 class _Function(Function):
     blocks: StreamingBlocks
+    reduces_strength = True
 
     def __init__(self, module: _Module, is_task: bool = False) -> None:
         super().__init__(module)
@@ -192,7 +193,6 @@ class _Function(Function):
         for buffer in outline.outliving(nodes, self.cpu.uses):
             if buffer.slot is None and buffer not in scratch:
                 part.passed[buffer] = passed(self.located(buffer))
-        part.exprs.is_in_tile = self.exprs.is_in_tile
         part.blocks.leave_fence_to(self.blocks)
         Function.emit(part, nodes)
         part.blocks.flush()

@@ -21,7 +21,7 @@ from adjoin.ir.walks import walk
 from adjoin.loops import shuffles, words
 from adjoin.loops.tree import Buffer
 
-# LLVM tries the ways to regroup a sum of sizes, such as a place in a concatenation, but does not look into a freeze.
+# For a GPU, LLVM tries the ways to regroup a sum of sizes, as in a concatenation, but does not look into a freeze.
 _LONGEST_SUM = 4
 
 
@@ -59,7 +59,6 @@ class Expressions:
         self.lane: Var | None = None
         self.lanes: Lanes = SCALAR
         self.fetched: dict[Expr, Value] = {}  # reads that have been made ahead
-        self.is_in_tile = False  # of a stencil, where each address is a sum of the terms of many loops
         self._unrolled: dict[Var, int] = {}
         self._offsets: dict[object, _Offset] = {}
 
@@ -135,10 +134,6 @@ class Expressions:
     def _address(self, buffer: Buffer, offset: _Offset, parts: Sequence[Value]) -> Address:
         outer, inner, uneven = parts
         fixed, pointer = self._fixed(offset), self._base(buffer)
-        if self.is_in_tile:
-            outer, inner = (self._frozen(part) if part.depth else part for part in (outer, inner))
-        elif outer.depth and self.memory.hides_outer_loops:
-            outer = self._frozen(outer)
         for part in (outer, inner, constant(fixed)) if fixed else (outer, inner):
             pointer = self.memory.advanced(pointer, buffer.dtype, part)
         offsets = self.ops.builder.broadcast(uneven, self.lanes.width) if offset.stride is None else None
@@ -149,9 +144,6 @@ class Expressions:
         for var, step in offset.unrolled:
             total += step * self._unrolled[var]
         return total
-
-    def _frozen(self, value: Value) -> Value:
-        return self.ops.builder.pure(f"freeze {value}", value.dtype, value.lanes, value)
 
     def _recipe(self, node: Expr) -> _Recipe:
         if isinstance(node, Op):
@@ -246,8 +238,9 @@ class Expressions:
             total, *rest = sorted(values, key=operator.attrgetter("lanes", "depth"))
             for count, value in enumerate(rest, 1):
                 if has_many_sizes and count % _LONGEST_SUM == 0 and not total.depth:
-                    total = self._frozen(total)
-                total = self.ops.apply(name, total, value)
+                    total = self.ops.builder.pure(f"freeze {total}", total.dtype, total.lanes, total)
+                stepped = self.ops.builder.stepping(value, total) if name == "mul" else None
+                total = stepped or self.ops.apply(name, total, value)
             return total
 
         terms = [

@@ -20,14 +20,16 @@ from adjoin.ir.expr import Expr, Var
 from adjoin.loops import shuffles, tree
 from adjoin.loops.tree import Block, Buffer, If, Kind, Loop, Node
 
+_WRITTEN_OUT = Kind.VECTOR, Kind.UNROLLED, Kind.TRANSPOSED
+
 
 class Function(abc.ABC):
     blocks: Blocks
+    reduces_strength = False  # whether an innermost loop adds its way to each multiple of its variable
 
     def __init__(self, module: Module, ops: type[Instructions] = Instructions, memory: type[Memory] = Memory) -> None:
         self.module, self.builder = module, Builder()
         self.ops = ops(self.builder, module.machine, module.tables)
-        module.products.append(self.ops.products)
         self.memory = memory(self.ops)
         self.located = functools.cache(self._located)
         self.exprs = Expressions(self.memory, self.located, self._size)
@@ -101,13 +103,13 @@ class Function(abc.ABC):
         return extreme("max", [index.ZERO, *loop.starts]), extreme("min", [loop.var.size, *loop.limits])
 
     def _serial(self, loop: Loop, start: Value, stop: Value) -> None:
-        blocks = [block for block, _ in tree.blocks(loop.body)]
-        written = {target for block in blocks for target in block.targets}
+        blocks = list(tree.blocks(loop.body))
+        written = {target for block, _ in blocks for target in block.targets}
         *body, last = loop.body
         exits = list[Value]() if isinstance(last, Block) and last.is_exit else None
-        was_in_tile = self.exprs.is_in_tile
-        self.exprs.is_in_tile |= any(access.buffer.is_tile for block in blocks for access in block.accesses)
-        with self.builder.loop(start, stop, written, exits=exits, is_hot=loop.is_hot) as count:
+        # Around other loops, a counter would hold a register for little gain.
+        steps = self.reduces_strength and all(inner.kind in _WRITTEN_OUT for _, path in blocks for inner in path)
+        with self.builder.loop(start, stop, written, exits=exits, is_hot=loop.is_hot, has_counters=steps) as count:
             if loop.kind is Kind.BACKWARD:
                 top = self.ops.apply("add", stop, self.ops.apply("sub", start, constant(1)))
                 count = self.ops.apply("sub", top, count)
@@ -116,7 +118,6 @@ class Function(abc.ABC):
             if exits is not None and isinstance(last, Block):
                 exits.append(self._leaves(last.values[0]))
         del self.exprs.variables[loop.var]
-        self.exprs.is_in_tile = was_in_tile
 
     def _leaves(self, is_done: Expr) -> Value:
         """Whether a while loop ends."""

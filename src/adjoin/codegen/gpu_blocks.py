@@ -104,7 +104,6 @@ class GpuInstructions(Instructions):
 
 
 class GpuMemory(Memory):
-    hides_outer_loops = False
     redirects_reads = False  # a GPU has predicates, and a choice of pointers would hide which of its memories is read
 
     def _load(self, at: Address, dtype: DType, lanes: Lanes, guard: Value | None) -> Value:

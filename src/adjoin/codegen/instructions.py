@@ -53,7 +53,6 @@ class Instructions:
         self._compared: dict[str, DType] = {}  # for each condition that is several registers, the integers as wide
         self._masks: dict[str, Value] = {}  # for some of those, the lanes whose signs they are
         self.selections: set[str] = set()
-        self.products: set[str] = set()  # of sizes and indices: LLVM is slow on very many
 
     def apply(self, name: str, *operands: Value, result: DType | None = None) -> Value:
         given = operands[-1].dtype
@@ -163,9 +162,7 @@ class Instructions:
         if a.lanes != b.lanes:
             a, b = (self.builder.broadcast(operand, a.lanes or b.lanes) for operand in (a, b))
         value = self.builder.pure(f"{_BINARY[name][_FORM[given.kind]]} {a}, {b.name}", result, a.lanes, a, b)
-        if name == "mul" and value.type == "i64" and a.name.startswith("%"):
-            self.products.add(value.name)
-        elif result is BOOL and given.bits >= 32 and a.lanes * given.bytes > self._widest_condition:
+        if result is BOOL and given.bits >= 32 and a.lanes * given.bytes > self._widest_condition:
             self._compared[value.name] = BY_NAME[f"int{given.bits}"]
         return self._typed(value, result)
 

@@ -54,7 +54,6 @@ def in_memory(dtype: DType) -> DType:
 
 class Memory:
     redirects_reads = True  # whether a read that is not needed goes to a spare address, which takes no branch
-    hides_outer_loops = True  # in an address. LLVM would give each of them a counter, slowly and at a cost in registers
 
     def __init__(self, instructions: Instructions) -> None:
         self.ops, self.builder, self.machine = instructions, instructions.builder, instructions.machine

@@ -22,7 +22,6 @@ class Module:
         self.functions: list[str] = []  # each after those that it calls
         self.declarations: list[str] = []
         self.tables = {f"[{NOWHERE_BYTES} x i8] zeroinitializer": NOWHERE.name}  # their names, by their contents
-        self.products: list[set[str]] = []  # those of each function
         self.slots: set[int] = set()  # of the arrays that the code touches
         self.has_while_loop = False
 

@@ -152,7 +152,7 @@ class _Dealer:
 
     def deal(self, module: Module) -> None:
         if self.count < len(module.functions):
-            self.compiler.start(piece := module.piece(self.count), sum(map(len, module.products)))
+            self.compiler.start(piece := module.piece(self.count))
             self.count, self.length = len(module.functions), self.length + len(piece)
 
 

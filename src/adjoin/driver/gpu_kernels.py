@@ -30,7 +30,7 @@ class GpuKernels:
         self._lowered, self._module = lowered, GpuModule(lowered, sizes, array_count, machine)
         self.has_kernels = bool(self._module.kernels)
         self.ir = LLVM.after(GpuModule.llvm_ir, self._module.llvm_ir())
-        self.ptx = ptx.compiled(self.ir, machine, [*map(len, self._module.products)])
+        self.ptx = ptx.compiled(self.ir, machine)
 
     def work(self, sizes: Sizes) -> launches.Work:
         lowered, known = self._lowered, shapes.with_derived(sizes, self._lowered.derived)

@@ -69,8 +69,7 @@ def object_file(interface: Interface, processor: Processor, prefix: str) -> byte
             METADATA,
         ]
     )
-    products = sum(len(own) for variant in variants for own in variant.module.products)
-    return block.filled(native.object_code(llvm_ir, machine, products=products))
+    return block.filled(native.object_code(llvm_ir, machine))
 
 
 def _text(file: str) -> str:

@@ -8,24 +8,20 @@ import queue
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import llvmlite.binding as llvm
 
 from adjoin import system
-from adjoin.machine import Machine
+from adjoin.machine import Cpu, Machine
 from adjoin.runtime import coff
 
 # llvmlite holds this lock during every call into LLVM. A child forked while another thread held it
 # would inherit it locked, and LLVM's state half changed.
 _LLVM_LOCK = llvm.ffi.lib._lock
 system.at_fork(before=_LLVM_LOCK.__enter__, after_in_parent=_LLVM_LOCK.__exit__, after_in_child=_LLVM_LOCK.__exit__)
-
-# Loop strength reduction searches the ways to regroup each address. With thousands of products of sizes and
-# indices that takes minutes, where the rest of the back end takes seconds.
-_MOST_SYMBOLIC_PRODUCTS = 500
 
 
 @contextmanager
@@ -44,12 +40,9 @@ def uninterrupted() -> Iterator[None]:
             handler(signal.SIGINT, frames.pop())
 
 
-def object_code(llvm_ir: str, machine: Machine, *, optimize: bool = True, products: int = 0) -> bytes:
-    """Compile a module, with or without the back end's optimisation. Invalid IR is a RuntimeError.
-
-    `products` is how many multiplications of sizes and indices it has.
-    """
-    return bytes(_emitted(llvm.TargetMachine.emit_object, llvm_ir, machine, optimize, products))
+def object_code(llvm_ir: str, machine: Machine, *, optimize: bool = True) -> bytes:
+    """Compile a module, with or without the back end's optimisation. Invalid IR is a RuntimeError."""
+    return bytes(_emitted(llvm.TargetMachine.emit_object, llvm_ir, machine, optimize, ()))
 
 
 class Compiler(ExitStack):
@@ -66,12 +59,11 @@ class Compiler(ExitStack):
         self._idle = queue.LifoQueue[llvm.TargetMachine]()
         self._disabled: set[str] = set()
 
-    def start(self, llvm_ir: str, products: int) -> None:
-        """`products` is as for `object_code`."""
+    def start(self, llvm_ir: str) -> None:
         if not self._emissions:
             self.enter_context(uninterrupted())
             self.enter_context(_LLVM_LOCK)
-        if harmful := _harmful_passes(llvm_ir, self._machine, products) - self._disabled:
+        if harmful := _harmful_passes(llvm_ir, self._machine) - self._disabled:
             self._wait()  # or the code would depend on how far the other threads had come
             self.enter_context(_without_passes(harmful))
             self._disabled |= harmful
@@ -124,9 +116,9 @@ class _Emission:
         return ctypes.string_at(lib.LLVMPY_GetBufferStart(self._buffer), lib.LLVMPY_GetBufferSize(self._buffer))
 
 
-def assembly(llvm_ir: str, machine: Machine, *, optimize: bool = True, products: int = 0) -> str:
-    """The instructions that `object_code` gives, as text."""
-    return str(_emitted(llvm.TargetMachine.emit_assembly, llvm_ir, machine, optimize, products))
+def assembly(llvm_ir: str, machine: Machine, *, optimize: bool = True, without: Iterable[str] = ()) -> str:
+    """The instructions that `object_code` gives, as text. `without` names more of LLVM's passes to leave out."""
+    return str(_emitted(llvm.TargetMachine.emit_assembly, llvm_ir, machine, optimize, without))
 
 
 class Library:
@@ -167,9 +159,9 @@ class _LinkedByLlvm:
 
 
 @uninterrupted()
-def _emitted(emit: Callable[..., Any], llvm_ir: str, machine: Machine, optimize: bool, products: int) -> Any:
+def _emitted(emit: Callable[..., Any], llvm_ir: str, machine: Machine, optimize: bool, without: Iterable[str]) -> Any:
     target = _target_machine(machine.triple, machine.cpu, machine.features, 2 if optimize else 0, 0)
-    with _parsed(llvm_ir, target) as module, _without_passes(_harmful_passes(llvm_ir, machine, products)):
+    with _parsed(llvm_ir, target) as module, _without_passes(_harmful_passes(llvm_ir, machine).union(without)):
         return emit(target, module)
 
 
@@ -186,9 +178,10 @@ def _parsed(llvm_ir: str, target: llvm.TargetMachine) -> Iterator[llvm.ModuleRef
         yield module
 
 
-def _harmful_passes(llvm_ir: str, machine: Machine, products: int) -> set[str]:
+def _harmful_passes(llvm_ir: str, machine: Machine) -> set[str]:
     harmful = {
-        "lsr": products > _MOST_SYMBOLIC_PRODUCTS,
+        # Loop strength reduction would take a quarter of the time, or more with symbolic sizes. The emitter does it.
+        "lsr": isinstance(machine, Cpu),
         # It folds a masked load into a masked operation, which a later pass may unfold into a load with no mask.
         "peephole": machine.has("avx512f") and "@llvm.masked.load" in llvm_ir,
     }
