@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections import Counter
 from collections.abc import Sequence
@@ -45,10 +46,14 @@ def _reshaped(a: Any, newshape: Any) -> Tensor:
     if count is index.ZERO:
         return Tensor(graph.tabulate("reshape", shape, lambda *_: build.const(0, x.dtype)))
 
+    # The prover cannot see that leading axes stay, if only a check of the call says that the other sizes agree.
+    kept = len([*itertools.takewhile(bool, map(operator.is_, shape[:-1], x.shape[:-1]))])
+
     def element(*i: Expr) -> Expr:
         # Without the axes of size 1, an axis that is kept is read at its own index, as a scan's time must be.
         position = [index.ZERO if extent is index.ONE else at for at, extent in zip(i, shape, strict=True)]
-        return x(*index.unflatten(index.flatten(position, shape), x.shape))
+        inner = index.flatten(position[kept:], shape[kept:])
+        return x(*position[:kept], *index.unflatten(inner, x.shape[kept:]))
 
     return view(a, graph.tabulate("reshape", shape, element))
 
