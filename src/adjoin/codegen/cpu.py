@@ -4,6 +4,9 @@
     i64 adjoin_scratch(ptr sizes)                              only if the size of that memory is not fixed
     i32 adjoin_prepare(…)                                      as adjoin_run. It packs captured arrays, if any
 
+What follows from symbolic sizes, such as the sizes of tiles and the places of temporaries, is worked out once. The
+entry puts it after the sizes, in a longer table for the other functions.
+
 A task's closure starts with `arrays` and `sizes`. No name of the user's appears in the module.
 """
 
@@ -18,8 +21,9 @@ from adjoin.codegen.builder import Value, constant, type_of
 from adjoin.codegen.function import Function, perfectly_nested
 from adjoin.codegen.module import Module
 from adjoin.codegen.streams import StreamingBlocks, streamed_results
+from adjoin.ir import index, poly
 from adjoin.ir.dtypes import INT64
-from adjoin.ir.expr import Const, Var
+from adjoin.ir.expr import Const, Expr, Var
 from adjoin.loops import tree
 from adjoin.loops.tree import STATUS, Block, Buffer, Call, Kind, Loop, LoopProgram, Node
 from adjoin.lowering.storage import WORKER
@@ -47,7 +51,7 @@ def llvm_ir(
     module = _Module(lowered, sizes, array_count, machine, has_grown)
     module.declarations += [f"@{symbol(slot)} = external global i8" for slot in _prepared_slots(preparation or lowered)]
     if not isinstance(lowered.placement.scratch_bytes, Const):
-        measure = _Function(module)
+        measure = _Function(module, derives=True)
         size = measure.exprs.value(lowered.placement.scratch_bytes)
         module.functions.append(measure.builder.text("i64 @adjoin_scratch(ptr %sizes)", f"ret {size}"))
 
@@ -61,8 +65,13 @@ def llvm_ir(
     entry.blocks.fence()
     if module.has_while_loop:
         entry.builder.effect("call void @adjoin_unwatch()")
-    header = f"i32 @adjoin_run({_PARAMETERS})"
+    header = f"{'internal i32 @kernels' if module.derived else 'i32 @adjoin_run'}({_PARAMETERS})"
     module.functions.append(entry.builder.text(header, f"%code = load i32, {entry.status}\n  ret i32 %code"))
+    if module.derived:
+        outer = _Function(module, derives=True)
+        table = outer.table(outer.exprs.values([*sizes, *module.derived]))
+        ending = f"%code = call i32 @kernels(ptr %arrays, {table}, ptr %parallel_for)\n  ret i32 %code"
+        module.functions.append(outer.builder.text(f"i32 @adjoin_run({_PARAMETERS})", ending))
     if preparation:
         assert not preparation.placement.offsets, "a packing needs no scratch memory"
         module.define("i32 @adjoin_prepare", preparation, array_count, "ret i32 0")
@@ -92,6 +101,7 @@ class _Module(Module):
         super().__init__(lowered, sizes, array_count, machine)
         self._has_grown = has_grown
         self._routines: dict[int, str] = {}
+        self.derived: dict[Expr, int] = {}  # the position of each in the table of sizes
         self.streamed = streamed_results(lowered, machine)
 
     @cached_property
@@ -113,7 +123,7 @@ class _Module(Module):
         """A function for another program, with the parameters of the entry."""
         inner = _Module(program, self.sizes, array_count, self.machine, self._has_grown)
         inner.functions, inner.tables = self.functions, self.tables
-        inner.declarations, inner._routines = self.declarations, self._routines
+        inner.declarations, inner._routines, inner.derived = self.declarations, self._routines, self.derived
         function = _Function(inner)
         function.emit(program.nodes)
         function.blocks.fence()
@@ -124,9 +134,10 @@ class _Function(Function):
     blocks: StreamingBlocks
     reduces_strength = True
 
-    def __init__(self, module: _Module, is_task: bool = False) -> None:
+    def __init__(self, module: _Module, is_task: bool = False, derives: bool = False) -> None:
+        """If it `derives`, it has only the call's own sizes."""
         super().__init__(module)
-        self.cpu, self.is_task = module, is_task
+        self.cpu, self.is_task, self._derives = module, is_task, derives
         self.blocks = StreamingBlocks(self.exprs, module.streamed, self.located)
         self.passed: dict[Buffer, Value] = {}  # those on the stack of the function that calls this one
 
@@ -150,6 +161,22 @@ class _Function(Function):
     def _given(self, size: Var) -> Value:
         return self._word("%sizes", self.module.sizes.index(size), False)
 
+    def _size(self, var: Var) -> Value:
+        return super()._size(var) if self._derives or var in self.module.sizes else self._looked_up(var)
+
+    def _in_scratch(self, offset: Expr) -> Value:
+        each, start = map(poly.node, poly.split(poly.terms(offset), WORKER))
+        if each is index.ZERO:
+            return self._looked_up(start)
+        own = self.ops.apply("mul", self.exprs.value(WORKER), self._looked_up(each))
+        return self.ops.apply("add", self._looked_up(start), own)
+
+    def _looked_up(self, size: Expr) -> Value:
+        if not size.free:
+            return self.exprs.value(size)
+        derived = self.cpu.derived
+        return self._word("%sizes", derived.setdefault(size, len(self.module.sizes) + len(derived)), False)
+
     def emit(self, nodes: Iterable[Node]) -> None:
         nodes = list(nodes)
         runs_once = not self.is_task and all(var.extent is None for var in self.exprs.variables)
@@ -165,12 +192,12 @@ class _Function(Function):
     def _block(self, block: Block) -> None:
         if not isinstance(block, Call):
             return super()._block(block)
-        arrays = self._table([*map(self.located, block.arrays)])
+        arrays = self.table([*map(self.located, block.arrays)])
         self.blocks.fence()
         self.builder.effect(f"call void {self.cpu.routine(block)}({arrays}, ptr %sizes, ptr %parallel_for)")
         self._forget_targets([block])
 
-    def _table(self, words: Sequence[Value]) -> Value:
+    def table(self, words: Sequence[Value]) -> Value:
         table = self.builder.alloca(f"[{len(words)} x i64]")
         for position, word in enumerate(words):
             self.builder.effect(f"store {word}, {self.memory.advanced(table, INT64, constant(position))}")
@@ -215,7 +242,7 @@ class _Function(Function):
         loops = perfectly_nested(outer)
         counts = [self.ops.apply("max", self.bounds(loop)[1], constant(0)) for loop in loops]
         captured = {var: value for var, value in self.exprs.variables.items() if var.extent is not None}
-        closure = self._table([Value("%arrays", None), Value("%sizes", None), *counts, *captured.values()])
+        closure = self.table([Value("%arrays", None), Value("%sizes", None), *counts, *captured.values()])
 
         task = _Function(self.cpu, is_task=True)
         task._as_task(loops, list(captured))

@@ -44,12 +44,15 @@ class Function(abc.ABC):
         derived = self.module.lowered.derived.get(var)
         return self.exprs.variables.setdefault(var, self.exprs.value(derived) if derived else self._given(var))
 
+    def _in_scratch(self, offset: Expr) -> Value:
+        return self.exprs.value(offset)
+
     def _located(self, buffer: Buffer) -> Value:
         if buffer.slot is not None:
             self.module.slots.add(buffer.slot)
             return self._array(buffer.slot)
         if offset := self.module.lowered.placement.offsets.get(buffer):
-            return self.memory.advanced(self._array(self.module.array_count), UINT8, self.exprs.value(offset))
+            return self.memory.advanced(self._array(self.module.array_count), UINT8, self._in_scratch(offset))
         count, dtype = int(index.mul(*buffer.shape).interval[1]), in_memory(buffer.dtype)
         is_vector = buffer.is_register and len(buffer.shape) == 1
         return self.builder.alloca(type_of(dtype, _width(count)) if is_vector else f"[{count} x {type_of(dtype)}]")
