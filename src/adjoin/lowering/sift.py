@@ -17,7 +17,7 @@ from adjoin.ir.expr import Expr, Var, loads
 from adjoin.ir.records import replace
 from adjoin.ir.rewrite import substitute
 from adjoin.loops import tree
-from adjoin.loops.tree import Block, Buffer, Kind, Loop, LoopProgram, Node
+from adjoin.loops.tree import Block, Buffer, If, Kind, Loop, LoopProgram, Node
 from adjoin.tuning import TUNING
 
 
@@ -32,7 +32,9 @@ def sift_own_rows(program: LoopProgram, machine: object) -> LoopProgram:
 
 def _sifted(nodes: Iterable[Node], worker: Var) -> Iterator[Node]:
     for node in nodes:
-        if not isinstance(node, Loop) or node.kind is not Kind.SERIAL or not (tests := _tests(node, worker)):
+        if isinstance(node, If):
+            yield replace(node, body=tuple(_sifted(node.body, worker)))
+        elif not isinstance(node, Loop) or node.kind is not Kind.SERIAL or not (tests := _tests(node, worker)):
             yield node
         elif not (inside := {loop.var for _, path in tree.blocks(node.body) for loop in path}).isdisjoint(
             logic.both(*(test for test in tests if worker in test.free)).free

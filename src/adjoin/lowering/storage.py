@@ -25,6 +25,7 @@ from adjoin.ir.records import replace
 from adjoin.loops import tree
 from adjoin.loops.tree import Access, Block, Buffer, If, Kind, Loop, LoopProgram, Node, Path, Placement
 from adjoin.machine import ALIASED_BYTES, LINE_BYTES, Cpu, Gpu, Machine
+from adjoin.tuning import TUNING
 
 WORKER = Var("worker")  # the number of the running thread within a parallel loop, or of a GPU's running block
 
@@ -197,8 +198,9 @@ def _place(
     temporaries = _temporaries(program.nodes)
     for buffer, uses in temporaries.items():
         exact = index.mul(*buffer.shape, buffer.dtype.bytes)
-        size = index.mul(lines := index.ceildiv(exact, LINE_BYTES), LINE_BYTES)
         kernel = next((loop for loop in uses.path if loop.kind is Kind.PARALLEL), None)
+        gap = TUNING.private_gap // LINE_BYTES if kernel and exact.free and not shared_bytes else 0
+        size = index.mul(lines := index.add(index.ceildiv(exact, LINE_BYTES), gap), LINE_BYTES)
         copies, own = (workers(uses.path), WORKER) if kernel else (index.ONE, index.ZERO)
         is_private = (thread := owner(buffer, uses, kernel)) is not None
         if isinstance(thread, Var):

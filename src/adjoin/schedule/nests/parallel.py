@@ -62,7 +62,9 @@ def _pieces(group: Group, axis: Var) -> int:
             not elements.free and elements.interval[1] * block.targets[0].dtype.bytes <= group.machine.nearby_bytes
         )
         allowed = copies_allowed(group, block)
-        if not (allowed.free and (is_small or len(group.main.axes) == 1)):
+        if block.is_scatter and not is_small and any(isinstance(position, Var) for position in block.indices[1:]):
+            count = min(count, int(allowed.interval[0]))  # threads can own its rows, whatever the sizes turn out to be
+        elif not (allowed.free and (is_small or len(group.main.axes) == 1)):
             count = min(count, estimate.size(allowed))
     return max(count, 1)
 
