@@ -183,7 +183,7 @@ def _by_condition(loop: Loop, copies: int) -> list[tuple[Loop, int]]:
     if (copies := min(copies, TUNING.partition_budget // (1 + cost))) < 3:
         return []
     for block, path in blocks:
-        lanes = [inner.var for inner in path if inner.kind is Kind.VECTOR]
+        lanes = [inner.var for inner in path if inner.kind in (Kind.VECTOR, Kind.UNROLLED)]
         deeper = {inner.var for inner in path}.difference(lanes)
         for node in tests[block]:
             if node.reads or not deeper.isdisjoint(node.free):
