@@ -226,6 +226,7 @@ class Tuning:
     partition_budget: int = 1200  # the cost of all the copies of one loop's body, which bounds LLVM's time
     most_partitions: int = 12  # copies of one loop's body, for the same reason
     fewest_partitioned_vectors: int = 4  # in a shorter loop the steady part would be nearly empty
+    thin_border: int = 8  # a condition that fails at under one point in this many is a border, which keeps its masks
     minor_work: int = 16  # a tail gets no copy if its masks touch under one part in this many of the work
 
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from adjoin.autodiff import phases
 from adjoin.autodiff.invert import Inverse, invert
 from adjoin.autodiff.pullback import add_all, or_zero
-from adjoin.bounds.demand import unproved_reads
+from adjoin.bounds.demand import is_inside, unproved_reads
 from adjoin.errors import Origin
 from adjoin.ir import build, estimate, graph, index, logic, reducers
 from adjoin.ir.contraction import summed_factors
@@ -41,7 +41,8 @@ def collect(tensor: Tensor, contributions: Sequence[tuple[Update, Origin]]) -> T
         ):
             pieces.append(piece)
         else:
-            scattered.append(_unshifted(update, tensor))
+            is_summed = update in slivers and not isinstance(tensor.stage, State)
+            scattered.append(_unshifted(_summed_first(name, update, tensor, origin) if is_summed else update, tensor))
             blamed = origin
     if scattered:
         total = reducers.builtin("sum", dtype)
@@ -66,6 +67,21 @@ def _slivers(updates: Sequence[Update], target: Sequence[Var]) -> set[Update]:
     whole = estimate.points(target)
     small = {update for update in updates if _MOST_WASTE * estimate.points(_indexing(update)) <= whole}
     return small if len(small) > _MOST_WASTE else set()
+
+
+def _summed_first(name: str, update: Update, tensor: Tensor, origin: Origin) -> Update:
+    """With one term for each element that it reaches. A scatter would add a weight's many terms one by one."""
+    indexing = _indexing(update)
+    broadcast = tuple(axis for axis in update.axes if axis not in indexing)
+    kept = replace(update, axes=tuple(indexing))
+    if not broadcast or update.guard is not TRUE or not is_inside(update.indices, tensor.shape, TRUE, kept):
+        return update
+    return replace(kept, values=(_summed(name, indexing, broadcast, update.values[0], TRUE, origin),))
+
+
+def _summed(name: str, axes: Sequence[Var], over: tuple[Var, ...], value: Expr, guard: Expr, origin: Origin) -> Load:
+    total = reducers.builtin("sum", value.dtype)
+    return graph.define(name, axes, value, reduce_axes=over, guard=guard, reducer=total, origin=origin)(*axes)
 
 
 def _indexing(update: Update) -> list[Var]:
@@ -101,17 +117,13 @@ def _gathered(name: str, update: Update, target: tuple[Var, ...], origin: Origin
     if inverse is None:
         return None
 
-    def summed(axes: Sequence[Var], over: tuple[Var, ...], value: Expr, guard: Expr) -> Load:
-        total = reducers.builtin("sum", value.dtype)
-        return graph.define(name, axes, value, reduce_axes=over, guard=guard, reducer=total, origin=origin)(*axes)
-
     def inverted(value: Expr, guard: Expr, over: tuple[Var, ...]) -> Update:
         value, guard = substitute_all([value, guard], inverse.axes)
         return Update((*target, *over, *inverse.loose), target, (value,), logic.both(inverse.guard, guard))
 
     def total(part: Update, borders: Expr) -> Load:
         part = _padded(part, logic.conjuncts(borders))
-        return summed(part.axes[: len(target)], part.axes[len(target) :], part.values[0], part.guard)
+        return _summed(name, part.axes[: len(target)], part.axes[len(target) :], part.values[0], part.guard, origin)
 
     [value], guard = update.values, update.guard
     waste = _waste(inverse, indexing, target) if inverse.loose else 0
@@ -134,7 +146,7 @@ def _gathered(name: str, update: Update, target: tuple[Var, ...], origin: Origin
     )
     if broadcast and not is_state and (is_sparse or not inverse.loose):
         # Summing first costs one pass over the reader, however large the tensor is. But a step needs its own axes.
-        value, guard, broadcast = summed(indexing, broadcast, value, guard), TRUE, ()
+        value, guard, broadcast = _summed(name, indexing, broadcast, value, guard, origin), TRUE, ()
     window = inverted(value, guard, broadcast)
     return total(window, inverse.guard) if window.axes != target else or_zero(window.guard, window.values[0])
 

@@ -10,11 +10,13 @@ concatenation computes only itself.
 from __future__ import annotations
 
 import functools
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
 from itertools import starmap
+from typing import NamedTuple
 
 from adjoin.bounds.boxes import limit_of_gap, limit_on
 from adjoin.ir import estimate, index, logic
+from adjoin.ir.dtypes import BOOL
 from adjoin.ir.expr import FALSE, TRUE, Expr, Op, Var, postorder
 from adjoin.ir.records import replace
 from adjoin.ir.rewrite import rewrite
@@ -125,7 +127,7 @@ def _by_all_bounds(loop: Loop, copies: int) -> list[tuple[Loop, int]]:
         if (span := index.span(test.operands[0], [lanes.var])) and (cut := limit_of_gap(loop.var, span[0])):
             low, high = (index.maximum(low, cut[0]), high) if cut[1] else (low, index.minimum(high, cut[0]))
             steady = _without_limits(
-                _assuming(steady, test, TRUE),
+                _assuming(steady, {test: TRUE}),
                 {(lanes.var, a) for a in lanes.limits if index.le(lanes.var.size, a) is test},
             )
     high = index.maximum(low, high)
@@ -173,45 +175,80 @@ def _without_limits(nodes: Iterable[Node], dropped: Container[tuple[Var, Expr]])
     return tree.map_loops(unlimited, nodes)
 
 
+class _Change(NamedTuple):
+    """A test is `early` in the iterations below `low`, and the opposite from `high` on."""
+
+    test: Op
+    low: Expr
+    high: Expr
+    early: Expr
+
+
 def _by_condition(loop: Loop, copies: int) -> list[tuple[Loop, int]]:
     """The iterations on either side of the first condition that this loop settles, and those between."""
     blocks = list(tree.blocks(loop.body)) if copies >= 3 else []
-    tests = {block: [test for test in block.tests if loop.var in test.free] for block, _ in blocks}
-    if not any(tests.values()):
+    if not any(loop.var in test.free for block, _ in blocks for test in block.tests):
         return []
     cost = estimate.cost(root for block, _ in blocks for root in block.exprs)
-    if (copies := min(copies, TUNING.partition_budget // (1 + cost))) < 3:
+    if (copies := min(copies, TUNING.partition_budget // (1 + cost))) < 3 or not (changes := _changes(loop, blocks)):
         return []
+    if borders := {change: outcome for change in changes if (outcome := _usual(change.test))}:
+        return _by_borders(loop, borders, copies)
+    test, low, high, early = changes[0]
+    # Bounds tests hold in the steady part of a loop, so that side gets more.
+    before, after = (copies * 2 // 3, copies // 3)[:: 1 if early is TRUE else -1]
+    return [
+        (_part(loop, None, low, _assuming(loop.body, {test: early})), before),
+        *([(_part(loop, low, high, loop.body), 0)] if low is not high else []),
+        (_part(loop, high, None, _assuming(loop.body, {test: logic.negate(early)})), after),
+    ]
+
+
+def _changes(loop: Loop, blocks: Iterable[tuple[Block, Path]]) -> list[_Change]:
+    found: dict[Op, _Change] = {}
     for block, path in blocks:
         lanes = [inner.var for inner in path if inner.kind in (Kind.VECTOR, Kind.UNROLLED)]
         deeper = {inner.var for inner in path}.difference(lanes)
-        for node in tests[block]:
-            if node.reads or not deeper.isdisjoint(node.free):
+        for test in block.tests:
+            if loop.var not in test.free or test in found or test.reads or not deeper.isdisjoint(test.free):
                 continue
-            spans_lanes = not node.free.isdisjoint(lanes)
-            if (spans_lanes and loop.most < TUNING.fewest_partitioned_vectors) or (
-                span := index.span(node.operands[0], lanes)
-            ) is None:
+            if loop.most < TUNING.fewest_partitioned_vectors and not test.free.isdisjoint(lanes):
                 continue
-            always, sometimes = (limit_on(loop.var, Op("nonneg", (end,), node.dtype)) for end in span)
-            if always and sometimes:
-                low, high = (sometimes[0], always[0]) if always[1] else (always[0], sometimes[0])
-                early, late = (FALSE, TRUE) if always[1] else (TRUE, FALSE)
-                return [
-                    (_part(loop, None, low, _assuming(loop.body, node, early)), _copies_for(copies, early)),
-                    *([(_part(loop, low, high, loop.body), 0)] if spans_lanes else []),
-                    (_part(loop, high, None, _assuming(loop.body, node, late)), _copies_for(copies, late)),
-                ]
-    return []
+            match [limit_on(loop.var, Op("nonneg", (end,), BOOL)) for end in index.span(test.operands[0], lanes) or ()]:
+                case [(always, True), (sometimes, _)]:
+                    found[test] = _Change(test, sometimes, always, FALSE)
+                case [(always, False), (sometimes, _)]:
+                    found[test] = _Change(test, always, sometimes, TRUE)
+    return list(found.values())
 
 
-def _copies_for(copies: int, outcome: Expr) -> int:
-    """Bounds tests hold in the steady part of a loop, so that side gets more."""
-    return copies * 2 // 3 if outcome is TRUE else copies // 3
+def _usual(test: Op) -> Expr | None:
+    """Its outcome at nearly all points of the loops around it, if it has one."""
+    [gap] = test.operands
+    if (span := index.span(gap, [var for var in gap.free if var.extent is not None])) is None:
+        return None
+    fails, holds = estimate.size(index.mul(span[0], -1)), estimate.size(index.add(span[1], 1))
+    return None if TUNING.thin_border * min(fails, holds) > max(fails, holds) else TRUE if holds > fails else FALSE
 
 
-def _assuming(nodes: Iterable[Node], condition: Expr, outcome: Expr) -> tuple[Node, ...]:
-    known = {condition: outcome, logic.negate(condition): logic.negate(outcome)}
+def _by_borders(loop: Loop, usual: Mapping[_Change, Expr], copies: int) -> list[tuple[Loop, int]]:
+    """One steady part is clear of them all, however many taps a window has."""
+    starts = [change.high for change, outcome in usual.items() if outcome is not change.early]
+    stops = [change.low for change, outcome in usual.items() if outcome is change.early]
+    low = functools.reduce(index.maximum, starts) if starts else None
+    high = functools.reduce(index.minimum, stops) if stops else None
+    high = index.maximum(low, high) if low and high else high
+    steady = _assuming(loop.body, {change.test: outcome for change, outcome in usual.items()})
+    return [
+        *([(_part(loop, None, low, loop.body), 0)] if low else []),
+        (_part(loop, low, high, steady), copies - 2),
+        *([(_part(loop, high, None, loop.body), 0)] if high else []),
+    ]
+
+
+def _assuming(nodes: Iterable[Node], outcomes: Mapping[Expr, Expr]) -> tuple[Node, ...]:
+    known = {**outcomes, **{logic.negate(test): logic.negate(outcome) for test, outcome in outcomes.items()}}
+    common = frozenset.intersection(*(test.free for test in outcomes))
     return tree.map_blocks(
-        lambda block: block.with_exprs(rewrite(block.exprs, known.get, lambda e: condition.free <= e.free)), nodes
+        lambda block: block.with_exprs(rewrite(block.exprs, known.get, lambda e: common <= e.free)), nodes
     )
