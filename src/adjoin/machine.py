@@ -9,6 +9,7 @@ import functools
 from dataclasses import dataclass
 
 LINE_BYTES = 64  # of a cache
+PAGE_BYTES = 4096
 ALIASED_BYTES = 512  # addresses a multiple of this apart fall into few sets of a CPU's first cache
 WARP = 32  # the threads of a GPU that can exchange registers
 BLOCK_THREADS, MOST_THREADS = 256, 1024  # in a block of a GPU: as planned, and at most
@@ -77,6 +78,11 @@ class _InstructionSet:
     def lacks_mask_registers(self) -> bool:
         """Whether it is an x86 before AVX-512, where a condition has lanes as wide as what was compared."""
         return self.is_x86 and not self.has_cheap_masks
+
+    @property
+    def has_slow_gathers(self) -> bool:
+        """Or none. Only AMD's processors have SSE4a."""
+        return self.lacks_mask_registers and (self.has("sse4a") or not self.has("avx2"))
 
     @property
     def is_x86(self) -> bool:

@@ -81,7 +81,6 @@ class Tuning:
     least_span: int = 256  # elements along the contiguous axis, below which cutting it wastes the prefetcher
     private_reuse: int = 8  # a private copy pays if each of its elements takes this many updates
     private_padding: int = 128  # bytes between private copies: the prefetcher fetches cache lines in pairs
-    private_gap: int = 4096  # bytes after a worker's temporary of unknown size, or its prefetcher takes the next one's
     spinning_discount: int = 4  # between a scan's steps the workers still spin, so less work is worth dividing
     fewest_scan_rows: int = 4  # for each thread. With fewer, each spends its steps fetching all of the weights
 

@@ -1,5 +1,6 @@
 """Vector loads and stores of every form give the right elements, and touch no others."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,7 @@ import adjoin
 from adjoin import te, topi
 from adjoin.runtime import host, native
 from tests.support.fences import fenced, guarded
-from tests.support.plans import plan, planned, rules_of
+from tests.support.plans import MACHINE, plan, planned, rules_of
 from tests.support.processors import as_processor, can_run
 
 # Each works on an axis and on an array of positions alike.
@@ -270,3 +271,66 @@ def test_under_avx2_conditions_are_combined_in_whole_lanes_and_choose_no_masked_
         assert_array_equal(function(x), x.argmin(0), strict=True)
         text = native.assembly(function.source(x), machine)
     assert "vpacksswb" not in text and "maskmov" not in text
+
+
+@pytest.mark.parametrize("processor", ["host", *(name for name in ("avx2", "baseline") if can_run(name))])
+@pytest.mark.parametrize("dtype", ["bool", "int16", "float32", "float64"])
+def test_a_gather_reads_only_the_lanes_that_are_wanted(dtype, processor, symbolic, rng):
+    def picks(x, ids):
+        def unless_outside(i):
+            return te.if_then_else(te.all(ids[i] >= 0, ids[i] < x.shape[0]), x[ids[i], 3], x[0, 0])
+
+        return te.compute(ids.shape, unless_outside), x[:, 6], x[ids % x.shape[0], 0]
+
+    x, ids = rng.integers(0, 2 if dtype == "bool" else 999, (43, 7)).astype(dtype), rng.integers(-20, 60, 75, np.int32)
+    wanted = np.where((ids >= 0) & (ids < 43), x[ids % 43, 3], x[0, 0]), x[:, 6], x[ids % 43, 0]
+    machine = host.current_machine()
+    with host.use_machine(machine if processor == "host" else as_processor(processor, machine)), guarded():
+        for got, want in zip(adjoin.jit(picks, dynamic=symbolic or None)(x, ids), wanted, strict=True):
+            assert_array_equal(got, want, strict=True)
+
+
+@pytest.mark.parametrize("shape", [(3, 5), (40, 333)])
+def test_a_periodic_stencil_on_bytes_is_right_at_its_borders(shape, symbolic, rng):
+    def neighbours(np, x):
+        return sum(np.roll(x, (i, j), (0, 1)) * (3 * i + j + 5) for i in (-1, 0, 1) for j in (-2, 0, 1))
+
+    x = rng.integers(0, 256, shape).astype(np.uint8)
+    function = adjoin.jit(lambda x: neighbours(adjoin.numpy, x), dynamic={"x": ("n", None)} if symbolic else None)
+    with guarded():
+        assert_array_equal(function(x), neighbours(np, x), strict=True)
+
+
+def test_the_steady_part_of_a_window_with_many_taps_has_no_masks():
+    def window(x):
+        padded = adjoin.numpy.pad(x, ((0, 0), (10, 10)))
+        return sum(padded[:, at : at + 4096] for at in range(21))
+
+    with host.use_machine(MACHINE):
+        text = adjoin.jit(window).source(np.zeros((2, 4096), np.float32))
+    innermost = re.findall(r"^loop(\d+):\n((?:(?!^loop).)*?)^latch\1:", text, re.DOTALL | re.MULTILINE)
+    assert any(body.count("= load <") == 21 and "select" not in body for _, body in innermost)
+
+
+def test_the_gradient_of_many_taps_in_a_python_loop_is_added_in_blocks():
+    x, count = np.full((1 << 21) + 20, 0.1, np.float32), 1 << 21
+    slopes = adjoin.grad(lambda k, x: sum(x[at : at + count] * k[at] for at in range(20)).sum())(np.ones(20, "f"), x)
+    assert_allclose(slopes, count * float(x[0]), rtol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(3, 130, 67), (2, 70, 333)])
+def test_a_large_transpose_is_cut_into_tiles_on_both_its_axes(shape, rng):
+    x = rng.standard_normal(shape, np.float32)
+    with host.use_machine(replace(host.current_machine(), l2_bytes=1 << 15, task_work=1)), guarded():
+        assert_array_equal(adjoin.jit(lambda x: (2 * x).transpose(0, 2, 1))(x), 2 * x.transpose(0, 2, 1))
+    [kernel], _ = plan(lambda x: x + x.T, (2000, 2000))
+    assert len(kernel.part.tiles) == 2
+
+
+def test_with_symbolic_sizes_workers_own_the_rows_of_a_large_scatter():
+    def bags(table, weights, ids):
+        out, back = adjoin.vjp(lambda table, weights: (table[ids] * weights[..., None]).sum(1), table, weights)
+        return out, *back(out)
+
+    kernels, scratch = plan(bags, (30_000, 96), (4099, 27), np.zeros((4099, 27), np.int32), dynamic=True)
+    assert "worker" in {kernel.parallel for kernel in kernels} and scratch < 30_000 * 96 * 4

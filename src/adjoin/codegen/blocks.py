@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 
-from adjoin.codegen.builder import Value, constant, type_of
+from adjoin.codegen.builder import Value, constant
 from adjoin.codegen.dots import add_dot
 from adjoin.codegen.expressions import Expressions
 from adjoin.codegen.memory import SCALAR, Address, Lanes
 from adjoin.ir import contraction, logic
-from adjoin.ir.dtypes import BOOL
 from adjoin.ir.expr import FALSE, TRUE, Expr, Load, Op
 from adjoin.ir.reducers import Reducer
 from adjoin.loops.tree import Block, Buffer
-
-_BATCH = 8  # lanes, for each of which there is a register
 
 
 class Blocks:
@@ -113,7 +110,7 @@ class Blocks:
         mask = guard if lanes.count else self.memory.both(lanes.mask, guard)
         # A lane that is not in use updates a spare element instead, which needs no branch.
         spare = builder.alloca("i64") if mask else None
-        lanes_of = functools.cache(self._lanes_of)
+        lanes_of = functools.cache(self.memory.lanes_of)
         for number in range(lanes.count or lanes.width):
             singles = []
             for at in places:
@@ -124,19 +121,3 @@ class Blocks:
                     pointer = builder.pure(f"select {is_used}, {pointer}, {spare}", None, 0, is_used, pointer)
                 singles.append(Address(at.buffer, pointer, 0))
             self._update(block, singles, [lanes_of(value)(number) for value in values])
-
-    def _lanes_of(self, value: Value) -> Callable[[int], Value]:
-        """On x86 a load takes a third of the work of picking a lane out of a register, so they pass through memory."""
-        builder, dtype = self.builder, value.dtype
-        if not self.ops.machine.is_x86 or value.lanes % _BATCH or dtype is None or dtype is BOOL or not value.lanes:
-            return functools.partial(builder.lane, value)
-        place = builder.alloca(value.type)
-        builder.effect(f"store volatile {value}, {place}")  # or LLVM would pick them out after all
-
-        @functools.cache
-        def batch(first: int) -> list[Value]:
-            """Loaded together, since a load may have to wait for the address of each store before it."""
-            places = (self.memory.advanced(place, dtype, constant(n)) for n in range(first, first + _BATCH))
-            return [builder.result(f"load volatile {type_of(dtype)}, {one}", dtype) for one in places]
-
-        return lambda number: batch(number - number % _BATCH)[number % _BATCH]

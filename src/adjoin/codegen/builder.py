@@ -102,7 +102,11 @@ class Builder:
         while depth > least and self._scopes[depth].written.isdisjoint(sources):
             depth -= 1
         depth = max(depth, least)
-        return self._place((text, *map(self._versions.get, sources)), text, dtype, lanes, depth)
+        return self._place(self.reading(text, sources), text, dtype, lanes, depth)
+
+    def reading(self, text: str, sources: Sequence[Any]) -> Hashable:
+        """A key for what a read gives, until one of `sources` is written."""
+        return text, *map(self._versions.get, sources)
 
     def _place(self, key: Hashable, text: str, dtype: DType | None, lanes: int, depth: int) -> Value:
         depth = max(depth, self._scopes[-1].floor)

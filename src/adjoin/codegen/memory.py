@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from adjoin.loops.shuffles import LONGEST_SHUFFLED_STRIDE
 from adjoin.loops.tree import Buffer
 from adjoin.machine import LINE_BYTES
 
+_BATCH = 8  # lanes, for each of which there is a register
 NOWHERE = Value("@nowhere", None)  # zeros, read in place of an element that must not be
 NOWHERE_BYTES = 8 * 256 * LONGEST_SHUFFLED_STRIDE
 
@@ -99,13 +100,55 @@ class Memory:
             if mask is None:
                 return self._reversed(self._plain_load(at, last, dtype, width))
             return self._reversed(self._masked_load(at, last, dtype, self._reversed(mask)))
-        pointer = self.advanced(
-            pointer, dtype, at.offsets or constants([(stride or 0) * n for n in range(width)], INT64)
-        )
+        if self.machine.has_slow_gathers or (self.machine.is_x86 and dtype.bits < 32):
+            mask, known = mask if guard or not lanes.count else None, builder.known_here
+            key = builder.reading(f"{pointer} {at.offsets} {stride} {mask} {lanes.count} {width}", at.sources)
+            return known.get(key) or known.setdefault(key, self._one_by_one(at, pointer, dtype, lanes, mask))
+        pointer = self._each(at, pointer, dtype, width)
         kind, mask = type_of(dtype, width), mask or builder.broadcast(constant(True, BOOL), width)
         pointers = f"{pointer.type} align {dtype.bytes} {pointer.name}"
         text = f"call {kind} @llvm.masked.gather({pointers}, {mask}, {kind} zeroinitializer)"
         return builder.load(text, at.sources, dtype, width, pointer, mask)
+
+    def _each(self, at: Address, pointer: Value, dtype: DType, width: int) -> Value:
+        """A pointer for each lane."""
+        return self.advanced(
+            pointer, dtype, at.offsets or constants([(at.stride or 0) * n for n in range(width)], INT64)
+        )
+
+    def _one_by_one(self, at: Address, pointer: Value, dtype: DType, lanes: Lanes, mask: Value | None) -> Value:
+        """A gather. LLVM would pick each address out of a register, and branch on each lane of the mask."""
+        builder, numbers = self.builder, range(lanes.count or lanes.width)
+        pointers: Iterable[Value]
+        if mask:
+            each, nowhere = self._each(at, pointer, dtype, lanes.width), builder.broadcast(NOWHERE, lanes.width)
+            pointers = map(
+                self.lanes_of(builder.pure(f"select {mask}, {each}, {nowhere}", None, lanes.width, mask, each)), numbers
+            )
+        else:
+            offset = self.lanes_of(at.offsets) if at.offsets else lambda number: constant(number * (at.stride or 0))
+            pointers = (self.advanced(pointer, dtype, offset(number)) for number in numbers)
+        value = Value("zeroinitializer", dtype, lanes.width)
+        for number, one in enumerate(pointers):
+            element = self._plain_load(at, one, dtype, 0)
+            value = builder.pure(f"insertelement {value}, {element}, i64 {number}", dtype, lanes.width, value, element)
+        return value
+
+    def lanes_of(self, value: Value) -> Callable[[int], Value]:
+        """On x86 a load takes a third of the work of picking a lane out of a register, so they pass through memory."""
+        builder, dtype = self.builder, value.dtype
+        if not self.machine.is_x86 or value.lanes % _BATCH or dtype is BOOL or not value.lanes:
+            return functools.partial(builder.lane, value)
+        place = builder.alloca(value.type)
+        builder.effect(f"store volatile {value}, {place}")  # or LLVM would pick them out after all
+
+        @functools.cache
+        def batch(first: int) -> list[Value]:
+            """Loaded together, since a load may have to wait for the address of each store before it."""
+            places = (self.advanced(place, dtype or INT64, constant(n)) for n in range(first, first + _BATCH))
+            return [builder.result(f"load volatile {type_of(dtype)}, {one}", dtype) for one in places]
+
+        return lambda number: batch(number - number % _BATCH)[number % _BATCH]
 
     def _picked(self, at: Address, pointer: Value, dtype: DType, picks: Sequence[int], count: int) -> Value:
         """The first `count` lanes are inside the buffer, and so is all that lies between them."""

@@ -76,8 +76,9 @@ def _follows(block: Block, last: Block) -> bool:
         return False
     if block.reducer or last.reducer or index.sub(block.accesses[0].offset, last.accesses[0].offset) is not index.ONE:
         return False
-    # Its value is computed before the others are stored, so it may read only its own element of the target.
-    return all(access.indices == block.indices for access in block.accesses if access.buffer in block.targets)
+    # Its value is computed before the others are stored, so it may read only its own element, and earlier steps.
+    reads = (access for access in block.accesses if access.buffer in block.targets and access.indices != block.indices)
+    return all(any(read.indices[at] is not block.indices[at] for at in read.buffer.rings) for read in reads)
 
 
 def _moved_by(offset: Expr, axis: Var) -> Expr:

@@ -24,8 +24,7 @@ from adjoin.ir.graph import FOREVER
 from adjoin.ir.records import replace
 from adjoin.loops import tree
 from adjoin.loops.tree import Access, Block, Buffer, If, Kind, Loop, LoopProgram, Node, Path, Placement
-from adjoin.machine import ALIASED_BYTES, LINE_BYTES, Cpu, Gpu, Machine
-from adjoin.tuning import TUNING
+from adjoin.machine import ALIASED_BYTES, LINE_BYTES, PAGE_BYTES, Cpu, Gpu, Machine
 
 WORKER = Var("worker")  # the number of the running thread within a parallel loop, or of a GPU's running block
 
@@ -199,7 +198,8 @@ def _place(
     for buffer, uses in temporaries.items():
         exact = index.mul(*buffer.shape, buffer.dtype.bytes)
         kernel = next((loop for loop in uses.path if loop.kind is Kind.PARALLEL), None)
-        gap = TUNING.private_gap // LINE_BYTES if kernel and exact.free and not shared_bytes else 0
+        # It may turn out small, and one worker's prefetcher would then keep taking the lines of the next.
+        gap = PAGE_BYTES // LINE_BYTES if kernel and exact.free and not shared_bytes else 0
         size = index.mul(lines := index.add(index.ceildiv(exact, LINE_BYTES), gap), LINE_BYTES)
         copies, own = (workers(uses.path), WORKER) if kernel else (index.ONE, index.ZERO)
         is_private = (thread := owner(buffer, uses, kernel)) is not None

@@ -15,7 +15,7 @@ from adjoin.ir import build, estimate, index, logic
 from adjoin.ir.expr import Op, Var
 from adjoin.loops.notes import Note
 from adjoin.loops.tree import SUM_BLOCK, Block, Kind
-from adjoin.machine import Cpu
+from adjoin.machine import PAGE_BYTES, Cpu
 from adjoin.schedule.kernels.plan import Part, Sweep
 from adjoin.schedule.kernels.splits import Splits, Splitter
 from adjoin.schedule.nests.nest import Nest
@@ -153,11 +153,18 @@ def _for_fma(block: Block) -> Block:
     return block
 
 
+def _rows_collide(nest: Nest, terms: Sequence[Var]) -> bool:
+    """Whether they are many, and whole pages apart. What is prefetched for one would then evict the others."""
+    steps = ((moves.get(axis) or 1) * one.buffer.dtype.bytes for one, moves in nest.strides.items() for axis in terms)
+    return estimate.points(terms) > TUNING.streamed_rows and any(step % PAGE_BYTES == 0 for step in steps)
+
+
 def _order(nest: Nest, vector: Vector | None) -> list[Var]:
     order = list(nest.layout)
     reduced = [axis for axis in nest.axes if any(axis in block.over for block in nest.blocks)]
     if vector and vector.axis not in reduced:
         is_short = not any(axis.size.free for axis in reduced) and estimate.points(reduced) <= TUNING.short_reduction
+        is_short = is_short and not _rows_collide(nest, reduced)
         # A result that is stored beside the sum is best written row by row.
         stores_result = any(target.slot is not None for b in nest.blocks if not b.reducer for target in b.targets)
         order.sort(key=lambda axis: is_short and not stores_result and axis in reduced)

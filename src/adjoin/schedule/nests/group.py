@@ -84,13 +84,22 @@ class Group:
 
     @cached_property
     def crossed(self) -> set[Var]:
-        """Where a transposed array meets a row-major one, the axes along which each is contiguous."""
-        if not self.has_transposed_arrays or self.contractions or self.is_chain:
+        """Where it transposes, or a transposed array meets a row-major one, the axes along which each is contiguous."""
+        if self.scans or self.is_transposed or self.contractions or self.is_chain:
             return set()
         most = self.main.points // TUNING.dwarfing
-        large = (moves for nest in self.nests for moves in nest.strides.values() if estimate.points(moves) > most)
-        found = {axis for moves in large for axis, step in moves.items() if step == 1 and len(moves) > 1}
-        return found if len(found) > 1 else set()
+
+        def contiguous(nests: Sequence[Nest], least: int) -> set[Var]:
+            large = (moves for nest in nests for moves in nest.strides.values() if estimate.points(moves) > most)
+            found = {axis for moves in large for axis, step in moves.items() if step == 1 and len(moves) > 1}
+            found = {axis for axis in found if self.size(axis) > least}
+            return found if len(found) > 1 else set()
+
+        if self.has_transposed_arrays:
+            return contiguous(self.nests, 0)
+        # Short rows and packed operands have tiles of their own.
+        is_plain = not any(nest.is_packing for nest in self.nests)
+        return {axis for nest in self.nests if is_plain for axis in contiguous([nest], TUNING.longest_transposed_row)}
 
     @cached_property
     def has_few_rows(self) -> bool:

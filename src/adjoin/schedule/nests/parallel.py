@@ -47,6 +47,8 @@ def _pieces(group: Group, axis: Var) -> int:
     count = group.size(axis)
     if axis in group.crossed:
         count //= TUNING.transposed_side
+    elif group.is_contiguous(axis) and group.scans and not _runs_along_an_array(group, axis):
+        count //= TUNING.strands  # rows that are transposed on their way in and out
     elif group.is_contiguous(axis):
         count = count // TUNING.least_span if len(group.main.axes) > 1 or not axis.size.free else count
     elif group.is_chain:
@@ -67,6 +69,13 @@ def _pieces(group: Group, axis: Var) -> int:
         elif not (allowed.free and (is_small or len(group.main.axes) == 1)):
             count = min(count, estimate.size(allowed))
     return max(count, 1)
+
+
+def _runs_along_an_array(group: Group, axis: Var) -> bool:
+    """Of those that the group does not fill itself, or that the call returns."""
+    own = {buffer for nest in group.nests for buffer in nest.written if buffer.slot is None}
+    moves = (moves for nest in group.nests for access, moves in nest.strides.items() if access.buffer not in own)
+    return any(len(steps) > 1 and steps.get(axis) == 1 for steps in moves)
 
 
 @remembered
