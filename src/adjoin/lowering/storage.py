@@ -24,7 +24,8 @@ from adjoin.ir.graph import FOREVER
 from adjoin.ir.records import replace
 from adjoin.loops import tree
 from adjoin.loops.tree import Access, Block, Buffer, If, Kind, Loop, LoopProgram, Node, Path, Placement
-from adjoin.machine import ALIASED_BYTES, LINE_BYTES, PAGE_BYTES, Cpu, Gpu, Machine
+from adjoin.machine import ALIASED_BYTES, LINE_BYTES, Cpu, Gpu, Machine
+from adjoin.tuning import TUNING
 
 WORKER = Var("worker")  # the number of the running thread within a parallel loop, or of a GPU's running block
 
@@ -198,9 +199,11 @@ def _place(
     for buffer, uses in temporaries.items():
         exact = index.mul(*buffer.shape, buffer.dtype.bytes)
         kernel = next((loop for loop in uses.path if loop.kind is Kind.PARALLEL), None)
-        # It may turn out small, and one worker's prefetcher would then keep taking the lines of the next.
-        gap = PAGE_BYTES // LINE_BYTES if kernel and exact.free and not shared_bytes else 0
-        size = index.mul(lines := index.add(index.ceildiv(exact, LINE_BYTES), gap), LINE_BYTES)
+        lines = index.ceildiv(exact, LINE_BYTES)
+        if kernel and exact.free and not shared_bytes:
+            # If it turns out short, one worker's prefetcher would run past its end, and keep taking the next one's.
+            lines = index.add(lines, index.minimum(index.floordiv(lines, 2), TUNING.prefetch_bytes // LINE_BYTES))
+        size = index.mul(lines, LINE_BYTES)
         copies, own = (workers(uses.path), WORKER) if kernel else (index.ONE, index.ZERO)
         is_private = (thread := owner(buffer, uses, kernel)) is not None
         if isinstance(thread, Var):
