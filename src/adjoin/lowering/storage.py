@@ -24,8 +24,7 @@ from adjoin.ir.graph import FOREVER
 from adjoin.ir.records import replace
 from adjoin.loops import tree
 from adjoin.loops.tree import Access, Block, Buffer, If, Kind, Loop, LoopProgram, Node, Path, Placement
-from adjoin.machine import ALIASED_BYTES, LINE_BYTES, Cpu, Gpu, Machine
-from adjoin.tuning import TUNING
+from adjoin.machine import ALIASED_BYTES, LINE_BYTES, PAGE_BYTES, Cpu, Gpu, Machine
 
 WORKER = Var("worker")  # the number of the running thread within a parallel loop, or of a GPU's running block
 
@@ -202,7 +201,7 @@ def _place(
         lines = index.ceildiv(exact, LINE_BYTES)
         if kernel and exact.free and not shared_bytes:
             # If it turns out short, one worker's prefetcher would run past its end, and keep taking the next one's.
-            lines = index.add(lines, index.minimum(index.floordiv(lines, 2), TUNING.prefetch_bytes // LINE_BYTES))
+            lines = index.add(lines, index.minimum(index.mul(index.floordiv(lines, 2), 4), PAGE_BYTES // LINE_BYTES))
         size = index.mul(lines, LINE_BYTES)
         copies, own = (workers(uses.path), WORKER) if kernel else (index.ONE, index.ZERO)
         is_private = (thread := owner(buffer, uses, kernel)) is not None
