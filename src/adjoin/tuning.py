@@ -182,8 +182,6 @@ class Tuning:
     prefetch_bytes: int = 2048  # ahead, which is about what memory's latency lets through
     handed_bytes: int = 4096  # along a longer row from another core, the processor's prefetcher soon catches up
     prefetched_share: int = 8  # the next tile of an array may take one part in this many of the second cache
-    long_body: int = 64  # the cost from which the processor cannot look ahead to the rows that data picks next
-    picks_ahead: int = 3  # such bodies take as long as a fetch
     least_prefetch_cost: int = 8  # a lighter sweep only waits for memory, and has nothing to overlap with that
 
     # Calls

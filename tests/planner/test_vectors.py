@@ -157,19 +157,6 @@ def test_a_mask_that_is_partly_constant_keeps_its_loads_masked_under_avx2(dtype)
     np.testing.assert_array_equal(got, data)
 
 
-@pytest.mark.parametrize("count", [2, 3, 700])
-def test_a_long_body_asks_for_the_rows_that_data_picks_next_and_reads_no_pick_beyond_the_last(count, rng):
-    def mixed(np, table, at):
-        rows = table[at] if np is not adjoin.numpy else topi.take(table, at, axis=0)
-        return np.tanh(rows) * np.exp(rows) + np.sin(rows) / np.cosh(rows)
-
-    table, at = rng.standard_normal((50, 40)), rng.integers(0, 50, count)
-    with host.use_machine(replace(host.current_machine(), l2_bytes=15_000, task_work=1, threads=3)), guarded():
-        function = adjoin.jit(lambda table, at: mixed(adjoin.numpy, table, at))
-        assert_allclose(function(table, at), mixed(np, table, at), atol=1e-13)
-        assert "llvm.prefetch" in function.source(table, at)
-
-
 def test_indices_are_checked_once_however_many_stages_meet_them(rng):
     def loss(table, other, at):
         return te.compute((len(at), 5), lambda i, j: table[at[i], j] * other[at[i], j]).sum()

@@ -9,11 +9,11 @@ The processor's own prefetcher stops at the end of each page, and rests while th
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from adjoin.ir import estimate, index
-from adjoin.ir.expr import TRUE, Expr, Var, loads
+from adjoin.ir.expr import TRUE, Expr, Var
 from adjoin.ir.rewrite import substitute
 from adjoin.loops.notes import Note
 from adjoin.loops.tree import Access, Block, Buffer
@@ -35,9 +35,9 @@ class Tile:
 
 
 def plan_prefetches(
-    group: Group, machine: Cpu, vectors: Mapping[Nest, Vector | None], cut: Container[Var], tile: Tile | None = None
+    group: Group, machine: Cpu, vectors: Mapping[Nest, Vector | None], tile: Tile | None = None
 ) -> dict[Nest, Block]:
-    """What some of the nests should run beside their own blocks. A tile has only a part of the axes `cut`."""
+    """What some of the nests should run beside their own blocks."""
     if group.scans or group.contractions or group.is_in_step:
         return {}
     lanes = {
@@ -62,24 +62,9 @@ def plan_prefetches(
             )
         elif nest in lanes and nest.strides[access].get(lanes[nest]) == 1:
             wanted[nest].append(_further_on(nest, access, lanes[nest]))
-    for nest, row in lanes.items():
-        wanted[nest] += _picked_rows(group, nest, row, cut) if nest.cost >= TUNING.long_body else ()
     return {
         nest: Block((), (), tuple(reads), notes=frozenset([Note.PREFETCH])) for nest, reads in wanted.items() if reads
     }
-
-
-def _picked_rows(group: Group, nest: Nest, row: Var, cut: Container[Var]) -> Iterator[Expr]:
-    """The rows that data will pick a few points later, as an interpolation's does."""
-    for buffer, indices in dict.fromkeys((access.buffer, access.indices) for access in nest.accesses):
-        picks = loads([offset := index.offset_in(buffer, indices)])
-        along = next((axis for axis in reversed(nest.layout) if any(axis in pick.free for pick in picks)), row)
-        is_large = estimate.bytes_of(buffer) > group.machine.nearby_bytes
-        # The picks themselves are read, not prefetched, and what the group makes exists only for one tile.
-        is_missing = along in cut and any(pick.source in other.written for pick in picks for other in group.nests)
-        if along is not row and is_large and not is_missing and index.stride(offset, row) is index.ONE:
-            later = index.minimum(index.add(along, TUNING.picks_ahead), index.sub(along.size, 1))
-            yield substitute(buffer(*indices), {along: later})
 
 
 def plan_handed_rows(group: Group, nest: Nest, splits: Splits) -> Iterator[Part]:

@@ -95,9 +95,7 @@ class _Planner:
         if mask and not divides_steps and mask.suits(group, tiled):
             self._skip_masked(mask)
         innermost = [prefetch.Tile(axis, self.splitter.splits.remaining[axis]) for axis in tiled][-1:]
-        prefetches = prefetch.plan_prefetches(
-            group, self.machine, self.vectors, self.splitter.splits.remaining, *innermost
-        )
+        prefetches = prefetch.plan_prefetches(group, self.machine, self.vectors, *innermost)
 
         chunk = self.tiles.chunk(tiles) if group.timing else 1
         if group.timing and (len(group.members) > 1 or any(group.time in block.over for block in group.blocks)):
