@@ -399,3 +399,36 @@ def test_an_extreme_has_the_same_bits_with_a_number_as_with_an_array(dtype):
     arrays = [np.full_like(x, number) for number in numbers]
     for got, want in zip(run(lambda x: extremes(x, numbers), x), run(extremes, x, arrays), strict=True):
         assert_same_bits(got, want, x)
+
+
+@pytest.mark.parametrize("dtype", INTEGERS, ids=str)
+def test_integers_divided_or_shifted_by_constants_match_numpy(dtype, rng):
+    def results(np, x):
+        divided = [f(x, n) for f in (np.floor_divide, np.mod, np.fmod) for n in (1, 4, 7, info.max)]
+        return divided + [f(x, n) for f in (np.left_shift, np.right_shift) for n in (0, 3, info.bits - 1, info.bits)]
+
+    info = np.iinfo(dtype)
+    x = np.concatenate(
+        [np.array([info.min, info.max, 0, 1], dtype), ~np.arange(9, dtype=dtype), random_bits(rng, dtype, 300)]
+    )
+    for got, want in zip(run(lambda x: results(adjoin.numpy, x), x), results(np, x), strict=True):
+        np.testing.assert_array_equal(got, want, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["int16", "uint16", "int32", "uint32"])
+def test_a_quotient_just_below_a_whole_number_is_not_rounded_up(dtype, rng):
+    b = (2 ** rng.uniform(0, np.iinfo(dtype).bits - 1, 999)).astype(dtype)
+    a = np.iinfo(dtype).max // b * b - 1
+    for got, want in zip(run(lambda a, b: (a // b, a % b), a, b), np.divmod(a, b), strict=True):
+        np.testing.assert_array_equal(got, want, strict=True)
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_clipping_to_constants_has_the_bits_of_clipping_to_tensors(dtype):
+    x = special_floats(dtype)
+    for ends in (0.0, 2.5), (-1.0, -0.0), (3.0, -np.inf):
+        assert_same_bits(
+            run(lambda x, ends=ends: topi.clip(x, *ends), x),
+            run(adjoin.numpy.clip, x, *(np.full_like(x, end) for end in ends)),
+            x,
+        )

@@ -41,6 +41,10 @@ _LOGIC = {"and": "bitand", "or": "bitor", "ne": "bitxor"}
 _FORM = {"float": 0, "int": 1, "uint": 2, "bool": 2}
 
 
+def _is_by_variable(a: Value, b: Value) -> bool:
+    return bool(a.lanes or b.lanes) and b.name.startswith("%")
+
+
 class Instructions:
     spreads_conditions = True  # on one condition for all lanes, a CPU would branch
 
@@ -97,6 +101,8 @@ class Instructions:
     def _primitive(self, name: str, given: DType, result: DType, operands: Sequence[Value]) -> Value:
         if given is BOOL and name in _LOGIC and (combined := self._on_masks(name, operands)):
             return combined
+        if name in ("raw_div", "raw_rem") and given.bits <= 32 and self.machine.is_x86 and _is_by_variable(*operands):
+            return self._divided_as_floats(name, given, *operands)
         if name in _BINARY:
             return self._binary(name, given, result, *operands)
         builder = self.builder
@@ -196,6 +202,13 @@ class Instructions:
             return step(f"{'s' if given.kind == 'int' else 'u'}itofp {x} to {kind}", x)
         widens = given is BOOL or result.bits > given.bits
         return step(f"{('sext' if given.kind == 'int' else 'zext') if widens else 'trunc'} {x} to {kind}", x)
+
+    def _divided_as_floats(self, name: str, dtype: DType, a: Value, b: Value) -> Value:
+        """There is no vector division of integers. Floats of twice the width never round a quotient up to the next."""
+        real = BY_NAME[f"float{max(2 * dtype.bits, 32)}"]
+        ratio = self.apply("div", *(self.apply("convert", one, result=real) for one in (a, b)))
+        quotient = self.apply("convert", ratio, result=dtype)
+        return quotient if name == "raw_div" else self.apply("sub", a, self.apply("mul", quotient, b))
 
     def _quotient(self, a: Value, b: Value) -> Value:
         """`a // max(b, 1)`. For a negative `a` that is `~(~a // b)`."""

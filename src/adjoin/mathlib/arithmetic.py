@@ -33,6 +33,11 @@ def clip(x: Value, low: Value, high: Value) -> Value:
     return apply("min", high, apply("max", low, x))
 
 
+def clip_to_numbers(x: Value, low: Value, high: Value) -> Value:
+    raised = select(low > x, low, x)
+    return select(high < raised, high, raised)
+
+
 def adjoint_mul(adjoint: Value, partial: Value) -> Value:
     return select(adjoint.differs(0), adjoint * partial, 0)
 
@@ -100,6 +105,14 @@ def integer_floordiv(a: Value, b: Value) -> Value:
         quotient = quotient - _truncation_overshoots(a - quotient * b, b).convert(a.dtype)
     # For the divisors 0 and -1 the product is the answer.
     return select(_may_trap(b), a * b, quotient)
+
+
+def floordiv_by_number(a: Value, positive: Value) -> Value:
+    """For a negative `a` it is `~(~a // positive)`. LLVM multiplies instead, if it sees the constant itself."""
+    if a.dtype.kind == "uint":
+        return apply("raw_div", a, positive)
+    sign = a >> (a.dtype.bits - 1)
+    return apply("raw_div", (a ^ sign).unsigned, positive.unsigned).bits ^ sign
 
 
 def shift_left(x: Value, count: Value) -> Value:

@@ -22,7 +22,7 @@ from adjoin.mathlib import (
     trigonometry,
     words,
 )
-from adjoin.mathlib.formula import Value
+from adjoin.mathlib.formula import Value, apply
 
 Formula = Callable[..., Value]
 
@@ -41,6 +41,7 @@ _FLOAT: dict[str, Formula] = {
     "min_with_number": arithmetic.min_with_number,
     "max_with_number": arithmetic.max_with_number,
     "clip": arithmetic.clip,
+    "clip_to_numbers": arithmetic.clip_to_numbers,
     "floordiv": arithmetic.float_floordiv,
     "mod": arithmetic.float_mod,
     "fmod": arithmetic.float_fmod,
@@ -90,6 +91,9 @@ _INTEGER: dict[str, Formula] = {
     "floordiv": arithmetic.integer_floordiv,
     "mod": arithmetic.integer_mod,
     "fmod": arithmetic.integer_fmod,
+    "floordiv_by_number": arithmetic.floordiv_by_number,
+    "mod_by_number": lambda a, positive: a - arithmetic.floordiv_by_number(a, positive) * positive,
+    "fmod_by_number": lambda a, positive: apply("raw_rem", a, positive),
     "shl": arithmetic.shift_left,
     "shr": arithmetic.shift_right,
     "pow": arithmetic.integer_power,
@@ -117,9 +121,17 @@ def narrowest(node: Op) -> str:
     """The name of a shorter formula with the same bits, if the range of the last operand allows one."""
     last = node.operands[-1]
     low, high = last.interval
+    # Only a constant is sure to be in its range in the lanes that are not in use.
+    match node.name if last.dtype.is_integer and isinstance(last, Const) else "":
+        case "floordiv" | "mod" | "fmod" if low > 0:
+            return f"{node.name}_by_number"
+        case "shl" | "shr" if 0 <= low < last.dtype.bits:
+            return f"raw_{node.name}"
     match node.name if last.dtype.is_float else "":
-        case "min" | "max" if isinstance(last, Const) and last.value == last.value:
+        case "min" | "max" if _is_number(last):
             return f"{node.name}_with_number"
+        case "clip" if all(map(_is_number, node.operands[1:])):
+            return "clip_to_numbers"
         case "simple_pow":
             return f"simple_pow {float(low)}"
         case "exp" if high <= 0:
@@ -130,6 +142,10 @@ def narrowest(node: Op) -> str:
             if max(node.dtype.lowest, INT32.lowest) <= low and high < min(node.dtype.highest + 1, INT32.highest):
                 return "cast_in_range"
     return node.name
+
+
+def _is_number(node: Expr) -> bool:
+    return isinstance(node, Const) and node.value == node.value
 
 
 @functools.cache
