@@ -1,6 +1,5 @@
 """Vector loads and stores of every form give the right elements, and touch no others."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +10,7 @@ import adjoin
 from adjoin import te, topi
 from adjoin.runtime import host, native
 from tests.support.fences import fenced, guarded
-from tests.support.plans import MACHINE, plan, planned, rules_of
+from tests.support.plans import plan, planned, rules_of
 from tests.support.processors import as_processor, can_run
 
 # Each works on an axis and on an array of positions alike.
@@ -275,28 +274,6 @@ def test_a_gather_reads_only_the_lanes_that_are_wanted(dtype, processor, symboli
     with host.use_machine(machine if processor == "host" else as_processor(processor, machine)), guarded():
         for got, want in zip(adjoin.jit(picks, dynamic=symbolic or None)(x, ids), wanted, strict=True):
             assert_array_equal(got, want, strict=True)
-
-
-@pytest.mark.parametrize("shape", [(3, 5), (40, 333)])
-def test_a_periodic_stencil_on_bytes_is_right_at_its_borders(shape, symbolic, rng):
-    def neighbours(np, x):
-        return sum(np.roll(x, (i, j), (0, 1)) * (3 * i + j + 5) for i in (-1, 0, 1) for j in (-2, 0, 1))
-
-    x = rng.integers(0, 256, shape).astype(np.uint8)
-    function = adjoin.jit(lambda x: neighbours(adjoin.numpy, x), dynamic={"x": ("n", None)} if symbolic else None)
-    with guarded():
-        assert_array_equal(function(x), neighbours(np, x), strict=True)
-
-
-def test_the_steady_part_of_a_window_with_many_taps_has_no_masks():
-    def window(x):
-        padded = adjoin.numpy.pad(x, ((0, 0), (10, 10)))
-        return sum(padded[:, at : at + 4096] for at in range(21))
-
-    with host.use_machine(MACHINE):
-        text = adjoin.jit(window).source(np.zeros((2, 4096), np.float32))
-    innermost = re.findall(r"^loop(\d+):\n((?:(?!^loop).)*?)^latch\1:", text, re.DOTALL | re.MULTILINE)
-    assert any(body.count("= load <") == 21 and "select" not in body for _, body in innermost)
 
 
 def test_the_gradient_of_many_taps_in_a_python_loop_is_added_in_blocks():

@@ -144,6 +144,10 @@ class Builder:
         return self._scopes[max(depth, self._scopes[-1].floor)].known
 
     @property
+    def depth(self) -> int:
+        return len(self._scopes) - 1
+
+    @property
     def known_here(self) -> dict[Hashable, Value]:
         """Where to remember any value, until the innermost scope ends."""
         return self._scopes[-1].known

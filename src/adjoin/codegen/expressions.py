@@ -179,8 +179,13 @@ class Expressions:
         return self.variables.get(node) or self._outside(node)
 
     def _load(self, buffer: Buffer, offset: _Offset, guard: Expr, *inputs: Value) -> Value:
-        at = self._address(buffer, offset, inputs[:-1])
-        return self.memory.load(at, self.lanes, None if guard is TRUE else inputs[-1])
+        at, mask = self._address(buffer, offset, inputs[:-1]), None if guard is TRUE else inputs[-1]
+        if buffer.slot is None or buffer.strides or not self.memory.masks_slowly(at, self.lanes, mask):
+            return self.memory.load(at, self.lanes, mask)
+        first = functools.reduce(functools.partial(self.ops.apply, "add"), inputs[:2], constant(self._fixed(offset)))
+        last = self.value(index.sub(index.mul(*buffer.shape), self.lanes.width))
+        strays = self.ops.apply("or", self.ops.apply("lt", first, constant(0)), self.ops.apply("lt", last, first))
+        return self.memory.load_whole_unless(strays, at, self.lanes, mask)
 
     def _lanes_beside(self, is_start: bool, cut: Value) -> Value:
         below = self.first_lanes(cut, self.lanes.width)

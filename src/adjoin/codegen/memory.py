@@ -72,6 +72,21 @@ class Memory:
         value = self._load(at, in_memory(at.buffer.dtype), lanes, guard)
         return self.ops.apply("ne", value, constant(0, UINT8)) if at.buffer.dtype is BOOL else value
 
+    def masks_slowly(self, at: Address, lanes: Lanes, guard: Value | None) -> bool:
+        """Before AVX-512, narrow elements under a mask are loaded one by one."""
+        is_masked = bool(guard and guard.lanes) or lanes.count is None
+        return is_masked and at.stride == 1 and at.buffer.dtype.bytes < 4 and self.machine.lacks_mask_registers
+
+    def load_whole_unless(self, strays: Value, at: Address, lanes: Lanes, guard: Value | None) -> Value:
+        """A mask is needed only where the vector `strays` outside its array. The other lanes may hold anything."""
+        key, known = self.builder.reading(f"{at.pointer} {guard} {lanes}", at.sources), self.builder.known_here
+        if key not in known:
+            whole = self.load(at, Lanes(lanes.width, lanes.width), self.ops.apply("not", strays))
+            with self.builder.seldom(strays, whole, self.builder.depth) as result:
+                result.append(self.load(at, lanes, guard))
+            [known[key]] = result
+        return known[key]
+
     def load_runs(self, at: Address, dtype: DType, lanes: Lanes) -> Value:
         """Runs of narrow elements, each as one `dtype`. They are the same run, or follow one another."""
         return self._load(at._replace(stride=1 if at.stride else 0), dtype, lanes, None)
@@ -85,7 +100,7 @@ class Memory:
             return self._plain_load(at, pointer, dtype, 0)
         if stride == 1 and (at.buffer.is_register or at.buffer.has_spare_lanes):
             return self._plain_load(at, pointer, dtype, width)
-        picks = range(0, width * stride, stride) if stride and is_short else at.picks
+        picks = range(0, width * stride, stride) if stride and abs(stride) <= LONGEST_SHUFFLED_STRIDE else at.picks
         if picks and lanes.count and not guard:
             return self._picked(at, pointer, dtype, picks, lanes.count)
         mask = self.both(lanes.mask, guard)
@@ -93,7 +108,7 @@ class Memory:
         if stride == 1 and mask:
             return self._masked_load(at, pointer, dtype, mask)
         has_masked_loads = self.machine.has_cheap_masks or (self.machine.has("avx2") and dtype.bits >= 32)
-        if picks and mask and has_masked_loads:
+        if picks and mask and has_masked_loads and stride != -1:
             return self._picked_where(at, pointer, dtype, picks, mask)
         if stride == -1:
             last = self.advanced(pointer, dtype, constant(1 - width))

@@ -15,8 +15,8 @@ from adjoin.ir.rewrite import replace_loads, substitute, substitute_all
 _MOST_PIECES = 8
 
 
-def cuts(roots: Iterable[Expr], axis: Var) -> list[Expr]:
-    """The start of each piece in order, and then the end of the axis."""
+def cuts(roots: Iterable[Expr], axis: Var, most: int = _MOST_PIECES) -> list[Expr]:
+    """The start of each piece in order, and then the end of the axis. More than `most` count as one."""
     found = {index.ZERO: None, axis.size: None}
     for node in postorder(roots, lambda node: axis in node.free):
         if isinstance(node, Op) and node.name == "nonneg" and not node.reads:
@@ -24,7 +24,7 @@ def cuts(roots: Iterable[Expr], axis: Var) -> list[Expr]:
             cut = index.sub(0, poly.node(rest)) if slope == poly.ONE else index.add(poly.node(rest), 1)
             if poly.constant(slope) in (1, -1) and all(var.extent is None for var in cut.free):
                 found[cut] = None
-    if len(found) <= _MOST_PIECES + 1:
+    if len(found) <= most + 1:
         order = sorted(found, key=lambda cut: sum(index.proves_le(other, cut) for other in found))
         is_ordered = all(itertools.starmap(index.proves_le, itertools.pairwise(order)))
         if is_ordered and order[0] is index.ZERO and order[-1] is axis.size:

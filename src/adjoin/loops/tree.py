@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from adjoin.ir import build, contraction, graph, index, logic, reducers
-from adjoin.ir.dtypes import BOOL, FLOAT32, FLOAT64
+from adjoin.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64
 from adjoin.ir.expr import TRUE, Const, Expr, Load, Op, Source, Var, loads, postorder
 from adjoin.ir.graph import Role
 from adjoin.ir.records import replace
@@ -136,8 +136,11 @@ class Block:
 
     @cached_property
     def tests(self) -> list[Op]:
-        """The conditions on indices, anywhere in it."""
-        return [node for node in postorder(self.exprs) if isinstance(node, Op) and node.name == "nonneg"]
+        """The conditions on indices, anywhere in it: comparisons, and the minima and maxima of clamps."""
+        found = (node for node in postorder(self.exprs) if isinstance(node, Op))
+        return [
+            node for node in found if node.name == "nonneg" or (node.name in ("min", "max") and node.dtype is INT64)
+        ]
 
     def with_exprs(self, exprs: Sequence[Expr]) -> Block:
         if tuple(exprs) == self.exprs:

@@ -3,8 +3,8 @@
     for i in range(100):                        ->      for i in range(1):  y[0] = 0
         y[i] = x[i - 1] if 1 <= i else 0                for i in range(99): y[i + 1] = x[i]
 
-So the main part of a loop has no masks, a padded read tests nothing away from the border, and each piece of a
-concatenation computes only itself.
+So the main part of a loop has no masks, a padded or clamped read tests nothing away from the border, and each piece of
+a concatenation computes only itself.
 """
 
 from __future__ import annotations
@@ -212,9 +212,12 @@ def _changes(loop: Loop, blocks: Iterable[tuple[Block, Path]]) -> list[_Change]:
         for test in block.tests:
             if loop.var not in test.free or test in found or test.reads or not deeper.isdisjoint(test.free):
                 continue
+            # A clamp costs little, unless it makes a gather of a vector.
+            if test.name != "nonneg" and not (path and path[-1].kind is Kind.VECTOR and path[-1].var in test.free):
+                continue
             if loop.most < TUNING.fewest_partitioned_vectors and not test.free.isdisjoint(lanes):
                 continue
-            match [limit_on(loop.var, Op("nonneg", (end,), BOOL)) for end in index.span(test.operands[0], lanes) or ()]:
+            match [limit_on(loop.var, Op("nonneg", (end,), BOOL)) for end in index.span(_gap(test), lanes) or ()]:
                 case [(always, True), (sometimes, _)]:
                     found[test] = _Change(test, sometimes, always, FALSE)
                 case [(always, False), (sometimes, _)]:
@@ -222,9 +225,14 @@ def _changes(loop: Loop, blocks: Iterable[tuple[Block, Path]]) -> list[_Change]:
     return list(found.values())
 
 
+def _gap(test: Op) -> Expr:
+    """What is at least 0 where the test holds. A clamp holds where its first operand is the lesser."""
+    return test.operands[0] if test.name == "nonneg" else index.sub(*test.operands[::-1])
+
+
 def _usual(test: Op) -> Expr | None:
     """Its outcome at nearly all points of the loops around it, if it has one."""
-    [gap] = test.operands
+    gap = _gap(test)
     if (span := index.span(gap, [var for var in gap.free if var.extent is not None])) is None:
         return None
     fails, holds = estimate.size(index.mul(span[0], -1)), estimate.size(index.add(span[1], 1))
@@ -247,7 +255,12 @@ def _by_borders(loop: Loop, usual: Mapping[_Change, Expr], copies: int) -> list[
 
 
 def _assuming(nodes: Iterable[Node], outcomes: Mapping[Expr, Expr]) -> tuple[Node, ...]:
-    known = {**outcomes, **{logic.negate(test): logic.negate(outcome) for test, outcome in outcomes.items()}}
+    known: dict[Expr, Expr] = {}
+    for test, outcome in outcomes.items():
+        if isinstance(test, Op) and test.name in ("min", "max"):
+            known[test] = test.operands[(outcome is TRUE) == (test.name == "max")]
+        else:
+            known |= {test: outcome, logic.negate(test): logic.negate(outcome)}
     common = frozenset.intersection(*(test.free for test in outcomes))
     return tree.map_blocks(
         lambda block: block.with_exprs(rewrite(block.exprs, known.get, lambda e: common <= e.free)), nodes

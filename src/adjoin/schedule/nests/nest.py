@@ -79,7 +79,9 @@ class Nest:
             # Where data decides the place, the axes keep the order in which that data lies.
             offsets = (index.offset(read) for read in loads([access.offset]))
             inner = (abs(step or 1) for offset in offsets for step in _strides(offset, [axis]).values())
-            return shuffles.mean_step(access.offset, axis) or _FAR * max(inner, default=1)
+            first = next(at for at, position in enumerate(access.indices) if axis in position.free)
+            reach = min(estimate.size(index.mul(*access.buffer.shape[first:])) // 2 + 2, _FAR)
+            return shuffles.mean_step(access.offset, axis) or reach * max(inner, default=1)
 
         def typical_stride(axis: Var) -> float:
             moved = [access for access, moves in self.strides.items() if axis in moves]

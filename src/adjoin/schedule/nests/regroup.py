@@ -18,9 +18,10 @@ import itertools
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 
-from adjoin.ir import estimate, index, logic, pieces, poly
+from adjoin.ir import build, estimate, index, logic, pieces, poly
 from adjoin.ir.dependences import step_shift
 from adjoin.ir.expr import TRUE, Expr, Op, Var, loads, postorder
+from adjoin.ir.rewrite import substitute_all
 from adjoin.loops.notes import Note
 from adjoin.loops.shuffles import LONGEST_SHUFFLED_STRIDE, span
 from adjoin.loops.tree import Block, Buffer, guarded
@@ -80,6 +81,8 @@ def _unflattened(nests: Sequence[Nest], split: Sequence[Nest], live_out: Contain
 def _side_by_side(nest: Nest, times: Container[Var]) -> Nest:
     """The equal pieces of a concatenation, or the formulas that take turns along a row, as the blocks of one nest."""
     [block] = nest.blocks
+    if written_out := _over_a_stack(block, times):
+        nest = replace(nest, axes=_with(nest.axes, *block.over), blocks=(block := written_out,))
     for axis in nest.axes if block.reducer is None else ():
         ends = pieces.cuts(block.values, axis)
         lengths = set(map(index.sub, ends[1:], ends))
@@ -104,6 +107,23 @@ def _side_by_side(nest: Nest, times: Container[Var]) -> Nest:
             blocks = (block.substituted({axis: place}).noting(Note.PIECES) for place in places)
             return replace(nest, axes=_with(nest.axes, axis, own), blocks=tuple(blocks))
     return nest
+
+
+def _over_a_stack(block: Block, times: Container[Var]) -> Block | None:
+    """A reduction that has another formula for each term, as that of `np.stack(windows).max(0)` has, as one formula."""
+    if len(block.over) != 1 or block.guard is not TRUE or block.reducer is None:
+        return None
+    [axis] = block.over
+    count = index.static(axis.size) or 0
+    if axis in times or not 1 < count <= TUNING.most_selected_pieces:
+        return None
+    if len(pieces.cuts(block.values, axis, count)) <= count:
+        return None
+    state = block.reducer.identity
+    for number in range(count):
+        state = block.reducer.combine(state, substitute_all(block.values, {axis: index.of(number)}))
+    values = tuple(build.cast(value, target.dtype) for value, target in zip(state, block.targets, strict=True))
+    return replace(block, values=values, reducer=None, over=frozenset()).noting(Note.PIECES)
 
 
 def _alternating(block: Block, axis: Var) -> int | None:
