@@ -6,10 +6,10 @@ import functools
 from collections.abc import Sequence
 from contextlib import nullcontext
 
+from adjoin.codegen.accesses import SCALAR, Address, Lanes
 from adjoin.codegen.builder import Value, constant
 from adjoin.codegen.dots import add_dot
 from adjoin.codegen.expressions import Expressions
-from adjoin.codegen.memory import SCALAR, Address, Lanes
 from adjoin.ir import contraction, logic
 from adjoin.ir.expr import FALSE, TRUE, Expr, Load, Op
 from adjoin.ir.reducers import Reducer

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import struct
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Set
+from collections.abc import Hashable, Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -72,7 +72,8 @@ class _Scope:
     written: Set[Any] = frozenset()
     lines: list[str] = field(default_factory=list)
     known: dict[Hashable, Value] = field(default_factory=dict)
-    counter: Callable[[Value, Value], Value | None] | None = None  # see `Builder.stepping`
+    number: Value | None = None  # of the iteration, in a loop that may have counters
+    counters: dict[str, Value] = field(default_factory=dict)  # its multiples, by their scales
 
 
 class Builder:
@@ -180,29 +181,25 @@ class Builder:
         # LLVM takes every loop to be as long as any other, and so gives the registers to the deepest.
         closing += [f"  br i1 %more{n}, label %loop{n}, label %done{n}{', !prof !2' * is_hot}", f"done{n}:"]
         number, scope = Value(f"%i{n}", INT64, 0, len(self._scopes)), _Scope(outer.floor, outer.load_floor, written)
-
-        def counter(value: Value, scale: Value) -> Value | None:
-            if value is not number or scale.depth >= number.depth or scale.lanes:
-                return None
-            if (key := ("counter", scale.name)) not in scope.known:
-                own = scope.known[key] = Value(f"%v{next(self._numbers)}", INT64, 0, number.depth)
-                opening.insert(2, f"  {own.name}.first = mul {start}, {scale.name}")
-                opening.append(
-                    f"  {own.name} = phi i64 [ {own.name}.first, %enter{n} ], [ {own.name}.next, %latch{n} ]"
-                )
-                closing.insert(2, f"  {own.name}.next = add {own}, {scale.name}")
-            return scope.known[key]
-
-        scope.counter = counter if has_counters and not step else None
+        scope.number = number if has_counters and not step else None
         with self._scope(scope, opening, closing):
             yield number
             if exits:
-                closing[-3] = f"  %more{n} = xor {exits[0]}, true"
+                closing[3] = f"  %more{n} = xor {exits[0]}, true"
+            for scale, counter in scope.counters.items():
+                first, following = f"{counter.name}.first", f"{counter.name}.next"
+                opening.insert(2, f"  {first} = mul {start}, {scale}")
+                opening.append(f"  {counter.name} = phi i64 [ {first}, %enter{n} ], [ {following}, %latch{n} ]")
+                closing.insert(2, f"  {following} = add {counter}, {scale}")
 
-    def stepping(self, value: Value, scale: Value) -> Value | None:
-        """Their product, by an addition in each iteration, if `value` is the number of a loop that has counters."""
-        counter = self._scopes[value.depth].counter
-        return counter(value, scale) if counter else None
+    def counter(self, number: Value, scale: Value) -> Value | None:
+        """Their product, by an addition in each iteration, if `number` is that of a loop that has counters."""
+        scope = self._scopes[number.depth]
+        if number is not scope.number or scale.depth >= number.depth or scale.lanes:
+            return None
+        if scale.name not in scope.counters:
+            scope.counters[scale.name] = Value(f"%v{next(self._numbers)}", INT64, 0, number.depth)
+        return scope.counters[scale.name]
 
     @contextmanager
     def when(self, condition: Value, otherwise: str = "") -> Iterator[None]:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from adjoin.codegen.accesses import Address, Lanes
 from adjoin.codegen.builder import Value, type_of
 from adjoin.codegen.instructions import Instructions
-from adjoin.codegen.memory import Address, Lanes, Memory
+from adjoin.codegen.memory import Memory
 from adjoin.ir.contraction import DOT
 from adjoin.ir.dtypes import BY_NAME, INT16
 from adjoin.ir.expr import Expr

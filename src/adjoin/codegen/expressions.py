@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 from adjoin import mathlib
 from adjoin.bounds.boxes import limit_on
+from adjoin.codegen.accesses import SCALAR, Address, Lanes
 from adjoin.codegen.builder import Value, constant, constants
 from adjoin.codegen.dots import load_words
-from adjoin.codegen.memory import SCALAR, Address, Lanes, Memory
+from adjoin.codegen.memory import Memory
 from adjoin.ir import build, index, logic, poly
 from adjoin.ir.dtypes import INT32, INT64
 from adjoin.ir.expr import TRUE, Const, Expr, Load, Op, Poly, Var
@@ -244,8 +245,8 @@ class Expressions:
             for count, value in enumerate(rest, 1):
                 if has_many_sizes and count % _LONGEST_SUM == 0 and not total.depth:
                     total = self.ops.builder.pure(f"freeze {total}", total.dtype, total.lanes, total)
-                stepped = self.ops.builder.stepping(value, total) if name == "mul" else None
-                total = stepped or self.ops.apply(name, total, value)
+                counter = self.ops.builder.counter(value, total) if name == "mul" else None
+                total = counter or self.ops.apply(name, total, value)
             return total
 
         terms = [

@@ -8,11 +8,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
 from adjoin.codegen import transpose
+from adjoin.codegen.accesses import SCALAR, Lanes, in_memory
 from adjoin.codegen.blocks import Blocks
 from adjoin.codegen.builder import Builder, Value, constant, constants, type_of
 from adjoin.codegen.expressions import Expressions
 from adjoin.codegen.instructions import Instructions
-from adjoin.codegen.memory import SCALAR, Lanes, Memory, in_memory
+from adjoin.codegen.memory import Memory
 from adjoin.codegen.module import Module
 from adjoin.ir import index
 from adjoin.ir.dtypes import BOOL, UINT8

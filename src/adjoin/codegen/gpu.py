@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from importlib import resources
 from typing import cast
 
+from adjoin.codegen.accesses import in_memory
 from adjoin.codegen.builder import Value, constant, type_of
 from adjoin.codegen.function import Function, perfectly_nested
 from adjoin.codegen.gpu_blocks import GpuBlocks, GpuInstructions, GpuMemory
-from adjoin.codegen.memory import in_memory
 from adjoin.codegen.module import Module
 from adjoin.ir import index
 from adjoin.ir.dtypes import INT32, INT64, UINT8

@@ -6,11 +6,12 @@ import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 
+from adjoin.codegen.accesses import SCALAR, Address, Lanes, in_memory
 from adjoin.codegen.blocks import Blocks
 from adjoin.codegen.builder import Value, constant
 from adjoin.codegen.expressions import Expressions
 from adjoin.codegen.instructions import Instructions
-from adjoin.codegen.memory import SCALAR, Address, Lanes, Memory, in_memory
+from adjoin.codegen.memory import Memory
 from adjoin.ir import graph, index
 from adjoin.ir.dtypes import BOOL, BY_NAME, FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, DType
 from adjoin.loops.tree import BARRIER, Block
@@ -108,7 +109,7 @@ class GpuMemory(Memory):
 
     def _load(self, at: Address, dtype: DType, lanes: Lanes, guard: Value | None) -> Value:
         if guard and not guard.lanes and at.stride == 0:
-            return self.builder.lane(self._masked_load(at, at.pointer, dtype, self.builder.broadcast(guard, 1)), 0)
+            return self.builder.lane(self.masked_load(at, at.pointer, dtype, self.builder.broadcast(guard, 1)), 0)
         return super()._load(at, dtype, lanes, guard)
 
     def _alignment(self, at: Address) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from adjoin.codegen.memory import NOWHERE, NOWHERE_BYTES
+from adjoin.codegen.accesses import NOWHERE, NOWHERE_BYTES
 from adjoin.ir.expr import Var
 from adjoin.loops.tree import LoopProgram
 from adjoin.machine import Machine

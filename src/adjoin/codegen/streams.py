@@ -17,10 +17,10 @@ from collections.abc import Callable, Container, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
+from adjoin.codegen.accesses import Address, Lanes, masked_store
 from adjoin.codegen.blocks import Blocks
 from adjoin.codegen.builder import Value, constant, constants, type_of
 from adjoin.codegen.expressions import Expressions
-from adjoin.codegen.memory import Address, Lanes, masked_store
 from adjoin.ir import index, logic, poly
 from adjoin.ir.dtypes import BOOL, INT32, INT64, DType
 from adjoin.ir.expr import FALSE, TRUE, Expr

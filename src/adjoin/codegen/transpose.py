@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from adjoin.codegen.accesses import Address, Lanes
 from adjoin.codegen.builder import Builder, Value, constant
 from adjoin.codegen.expressions import Expressions
-from adjoin.codegen.memory import Address, Lanes
 from adjoin.ir import index
 from adjoin.ir.expr import TRUE, Expr, Load, Var, loads
 from adjoin.loops.tree import Block, Buffer

@@ -17,10 +17,11 @@ from typing import Any, NoReturn
 
 from numpy.typing import NDArray
 
+from adjoin.codegen.accesses import in_memory
 from adjoin.codegen.builder import Builder, Value, constant, type_of
 from adjoin.codegen.expressions import Expressions
 from adjoin.codegen.instructions import Instructions
-from adjoin.codegen.memory import Memory, in_memory
+from adjoin.codegen.memory import Memory
 from adjoin.exports.failures import Failures
 from adjoin.exports.interface import Interface, Role
 from adjoin.exports.variants import Variant
