@@ -345,7 +345,7 @@ def test_ptx_rounds_a_product_before_it_is_added():
 def test_a_kernel_with_very_many_products_is_left_to_the_driver_to_optimise(count, is_optimised):
     products = "".join(f"%p{n + 1} = mul i64 %p{n}, %p0\n" for n in range(count))
     code = kernel(f"{products}store i64 %p{count}, ptr %y", ", i64 %p0")
-    text = ptx.compiled(code, machine.gpu(), [count])
+    text = ptx.compiled(code, machine.gpu())
     assert ("st.global" in text) == is_optimised and assemble(text, "sm_80")
     assert run(code, np.uint64([0]), threads=1, sizes=(3,), on=gpu_under_test)[0] == pow(3, count + 1, 2**64)
 

@@ -2,12 +2,13 @@
 
     i32 adjoin_run(ptr arrays, ptr sizes, ptr parallel_for)    the scratch memory is the last array
     i64 adjoin_scratch(ptr sizes)                              only if the size of that memory is not fixed
-    i32 adjoin_prepare(…)                                      as adjoin_run. It packs captured arrays, if any
+    i32 adjoin_prepare(…)                                      as adjoin_run, with no sizes. It packs captured arrays
 
 What follows from symbolic sizes, such as the sizes of tiles and the places of temporaries, is worked out once. The
-entry puts it after the sizes, in a longer table for the other functions.
+entry gives the other functions a longer table: the sizes, where the caller has them, and then those values.
 
-A task's closure starts with `arrays` and `sizes`. No name of the user's appears in the module.
+A task's closure starts with `arrays` and the caller's own `sizes`, beside which an export keeps its options.
+No name of the user's appears in the module.
 """
 
 from __future__ import annotations
@@ -65,16 +66,16 @@ def llvm_ir(
     entry.blocks.fence()
     if module.has_while_loop:
         entry.builder.effect("call void @adjoin_unwatch()")
-    header = f"{'internal i32 @kernels' if module.derived else 'i32 @adjoin_run'}({_PARAMETERS})"
+    header = f"{'internal i32 @kernels' if sizes else 'i32 @adjoin_run'}({_PARAMETERS})"
     module.functions.append(entry.builder.text(header, f"%code = load i32, {entry.status}\n  ret i32 %code"))
-    if module.derived:
+    if sizes:
         outer = _Function(module, derives=True)
-        table = outer.table(outer.exprs.values([*sizes, *module.derived]))
+        table = outer.table([*outer.exprs.values(sizes), Value("%sizes", None), *outer.exprs.values(module.derived)])
         ending = f"%code = call i32 @kernels(ptr %arrays, {table}, ptr %parallel_for)\n  ret i32 %code"
         module.functions.append(outer.builder.text(f"i32 @adjoin_run({_PARAMETERS})", ending))
     if preparation:
         assert not preparation.placement.offsets, "a packing needs no scratch memory"
-        module.define("i32 @adjoin_prepare", preparation, array_count, "ret i32 0")
+        module.define("i32 @adjoin_prepare", preparation, (), array_count, "ret i32 0")
     return module
 
 
@@ -116,12 +117,13 @@ class _Module(Module):
         """The name of its function."""
         if id(call.routine) not in self._routines:
             name = self._routines[id(call.routine)] = f"@routine{len(self._routines)}"
-            self.define(f"internal void {name}", call.routine, len(call.arrays) - call.has_scratch, "ret void")
+            count = len(call.arrays) - call.has_scratch
+            self.define(f"internal void {name}", call.routine, self.sizes, count, "ret void")
         return self._routines[id(call.routine)]
 
-    def define(self, header: str, program: LoopProgram, array_count: int, ending: str) -> None:
+    def define(self, header: str, program: LoopProgram, sizes: Sequence[Var], array_count: int, ending: str) -> None:
         """A function for another program, with the parameters of the entry."""
-        inner = _Module(program, self.sizes, array_count, self.machine, self._has_grown)
+        inner = _Module(program, sizes, array_count, self.machine, self._has_grown)
         inner.functions, inner.tables = self.functions, self.tables
         inner.declarations, inner._routines, inner.derived = self.declarations, self._routines, self.derived
         function = _Function(inner)
@@ -137,7 +139,7 @@ class _Function(Function):
     def __init__(self, module: _Module, is_task: bool = False, derives: bool = False) -> None:
         """If it `derives`, it has only the call's own sizes."""
         super().__init__(module)
-        self.cpu, self.is_task, self._derives = module, is_task, derives
+        self.cpu, self.is_task, self._derives = module, is_task, derives or not module.sizes
         self.blocks = StreamingBlocks(self.exprs, module.streamed, self.located)
         self.passed: dict[Buffer, Value] = {}  # those on the stack of the function that calls this one
 
@@ -172,10 +174,10 @@ class _Function(Function):
         return self.ops.apply("add", self._looked_up(start), own)
 
     def _looked_up(self, size: Expr) -> Value:
-        if not size.free:
+        if self._derives or not size.free:
             return self.exprs.value(size)
         derived = self.cpu.derived
-        return self._word("%sizes", derived.setdefault(size, len(self.module.sizes) + len(derived)), False)
+        return self._word("%sizes", derived.setdefault(size, len(self.module.sizes) + 1 + len(derived)), False)
 
     def emit(self, nodes: Iterable[Node]) -> None:
         nodes = list(nodes)
@@ -242,7 +244,9 @@ class _Function(Function):
         loops = perfectly_nested(outer)
         counts = [self.ops.apply("max", self.bounds(loop)[1], constant(0)) for loop in loops]
         captured = {var: value for var, value in self.exprs.variables.items() if var.extent is not None}
-        closure = self.table([Value("%arrays", None), Value("%sizes", None), *counts, *captured.values()])
+        sizes = Value("%sizes", None)
+        given = self._word("%sizes", len(self.module.sizes), True) if self.module.sizes else sizes
+        closure = self.table([Value("%arrays", None), given, sizes, *counts, *captured.values()])
 
         task = _Function(self.cpu, is_task=True)
         task._as_task(loops, list(captured))
@@ -256,14 +260,14 @@ class _Function(Function):
         self._forget_targets([outer])
 
     def _as_task(self, loops: Sequence[Loop], captured: Sequence[Var]) -> None:
-        for position, name in enumerate(["%arrays", "%sizes"]):
+        for position, name in (0, "%arrays"), (2, "%sizes"):
             self.builder.effect(
                 f"{name} = load ptr, {self.memory.advanced(Value('%closure', None), INT64, constant(position))}"
             )
         variables, number = self.exprs.variables, Value("%task", INT64)
         variables[WORKER] = Value("%worker", INT64)
-        for position, var in enumerate(captured, 2 + len(loops)):
+        for position, var in enumerate(captured, 3 + len(loops)):
             variables[var] = self._word("%closure", position, False)
-        self.bind_digits(loops, [self._word("%closure", 2 + at, False) for at in range(len(loops))], number)
+        self.bind_digits(loops, [self._word("%closure", 3 + at, False) for at in range(len(loops))], number)
         self.emit(loops[-1].body)
         self.blocks.fence()

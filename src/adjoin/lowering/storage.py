@@ -199,9 +199,9 @@ def _place(
         exact = index.mul(*buffer.shape, buffer.dtype.bytes)
         kernel = next((loop for loop in uses.path if loop.kind is Kind.PARALLEL), None)
         lines = index.ceildiv(exact, LINE_BYTES)
-        if kernel and exact.free and not shared_bytes:
-            # If it turns out short, one worker's prefetcher would run past its end, and keep taking the next one's.
-            lines = index.add(lines, index.minimum(index.mul(index.floordiv(lines, 2), 4), PAGE_BYTES // LINE_BYTES))
+        is_of_scan = any(loop.kind.is_time for _, path in uses.accesses for loop in path)
+        if kernel and exact.free and not shared_bytes and not is_of_scan:
+            lines = index.add(lines, _gap_after(lines))
         size = index.mul(lines, LINE_BYTES)
         copies, own = (workers(uses.path), WORKER) if kernel else (index.ONE, index.ZERO)
         is_private = (thread := owner(buffer, uses, kernel)) is not None
@@ -225,6 +225,14 @@ def _place(
     offsets = {buffer: index.add(start_of[slot], inside) for buffer, (slot, inside) in places.items()}
     outermost = tuple(buffer for buffer, uses in temporaries.items() if not uses.path)
     return replace(program, placement=Placement(offsets, frozenset(shared), total, outermost, taken))
+
+
+def _gap_after(lines: Expr) -> Expr:
+    """A worker's prefetcher runs past the end of a temporary of several lines, and would keep taking the next one's.
+
+    That matters where each tile is little work, and so not in a scan.
+    """
+    return index.minimum(index.mul(index.floordiv(lines, 2), 4), PAGE_BYTES // LINE_BYTES)
 
 
 def _has_threads(path: Iterable[Loop], kind: Kind = Kind.PARALLEL) -> bool:
