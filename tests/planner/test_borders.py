@@ -1,7 +1,5 @@
 """Padded, clamped and periodic reads are right at the borders, and plain away from them."""
 
-import re
-
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -9,14 +7,13 @@ from numpy.testing import assert_array_equal
 import adjoin
 from adjoin.runtime import host
 from tests.support.fences import guarded
-from tests.support.plans import MACHINE, plan
+from tests.support.plans import MACHINE, innermost_bodies, plan
 from tests.support.processors import as_processor, can_run
 
 
 def innermost_loops(function, *args):
     with host.use_machine(MACHINE):
-        text = adjoin.jit(function).source(*args)
-    return [body for _, body in re.findall(r"^loop(\d+):\n((?:(?!^loop).)*?)^latch\1:", text, re.DOTALL | re.MULTILINE)]
+        return innermost_bodies(adjoin.jit(function).source(*args))
 
 
 @pytest.mark.parametrize("shape", [(3, 5), (40, 333)])

@@ -3,7 +3,6 @@
 import ctypes
 import gc
 import os
-import re
 import sys
 import threading
 import weakref
@@ -18,6 +17,7 @@ import adjoin
 from adjoin.machine import Cpu
 from adjoin.runtime import host, launch, native, support
 from tests.support.kernels import NEON, kernel, library
+from tests.support.plans import innermost_bodies
 from tests.support.processes import succeeds_in_forked_child
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -254,8 +254,7 @@ def test_an_innermost_loop_steps_through_a_symbolic_stride_by_additions():
     x = np.arange(35, dtype=np.float32).reshape(7, 5)
     function = adjoin.jit(lambda x: adjoin.numpy.trace(x[:, :1] * x), dynamic=True)
     assert function(x) == np.trace(x[:, :1] * x)
-    innermost = re.findall(r"^loop(\d+):\n((?:(?!^loop).)*?)^latch\1:", function.source(x), re.DOTALL | re.MULTILINE)
-    assert any(body.count(" = phi i64") > 1 for _, body in innermost)
+    assert any(body.count(" = phi i64") > 1 for body in innermost_bodies(function.source(x)))
 
 
 def codes_of(*modules, threads):

@@ -94,3 +94,8 @@ def rules_of(kernels):
 
 def rules(function, *args):
     return rules_of(planned(function, *args)[0])
+
+
+def innermost_bodies(text):
+    """Of the loops in some LLVM IR."""
+    return [body for _, body in re.findall(r"^loop(\d+):\n((?:(?!^loop).)*?)^latch\1:", text, re.DOTALL | re.MULTILINE)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import struct
-from collections.abc import Hashable, Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -103,9 +103,16 @@ class Builder:
         while depth > least and self._scopes[depth].written.isdisjoint(sources):
             depth -= 1
         depth = max(depth, least)
-        return self._place(self.reading(text, sources), text, dtype, lanes, depth)
+        return self._place(self._reading(text, sources), text, dtype, lanes, depth)
 
-    def reading(self, text: str, sources: Sequence[Any]) -> Hashable:
+    def load_by(self, make: Callable[[], Value], what: str, sources: Sequence[Any]) -> Value:
+        """A read of several instructions, which `make` emits here unless it has done so for `what`."""
+        key, known = self._reading(what, sources), self.known_here
+        if key not in known:
+            known[key] = make()
+        return known[key]
+
+    def _reading(self, text: str, sources: Sequence[Any]) -> Hashable:
         """A key for what a read gives, until one of `sources` is written."""
         return text, *map(self._versions.get, sources)
 
@@ -248,6 +255,10 @@ class Builder:
     def mixed(self, a: Value, b: Value, picks: Sequence[int]) -> Value:
         """The lanes `picks` of the two, side by side."""
         return self.pure(f"shufflevector {a}, {b}, {constants(picks)}", a.dtype, len(picks), a, b)
+
+    def fenced(self, value: Value) -> Value:
+        """The same floats, with no instruction. LLVM does not look through it."""
+        return self.pure(f"call {value.type} @llvm.arithmetic.fence({value})", value.dtype, value.lanes, value)
 
     def concatenate(self, a: Value, b: Value) -> Value:
         return self.mixed(a, b, range(2 * a.lanes))

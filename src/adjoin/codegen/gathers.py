@@ -63,11 +63,8 @@ def gathered(memory: Accesses, at: Address, pointer: Value, dtype: DType, lanes:
     is_slow = machine.has_slow_gathers or (machine.is_x86 and dtype.bits < 32)
     # Lanes that pass through memory could not leave the loop, so LLVM keeps a gather that the loop does not change.
     if is_slow and any(one and one.depth == builder.depth for one in (pointer, at.offsets, mask)):
-        key, known = (
-            builder.reading(f"{pointer} {at.offsets} {at.stride} {mask} {lanes}", at.sources),
-            builder.known_here,
-        )
-        return known.get(key) or known.setdefault(key, _one_by_one(memory, at, pointer, dtype, lanes, mask))
+        what = f"{pointer} {at.offsets} {at.stride} {mask} {lanes}"
+        return builder.load_by(lambda: _one_by_one(memory, at, pointer, dtype, lanes, mask), what, at.sources)
     each, kind = _each(memory, at, pointer, dtype, width), type_of(dtype, width)
     mask = mask or lanes.mask or builder.broadcast(constant(True, BOOL), width)
     text = (

@@ -161,8 +161,7 @@ class Instructions:
         """The same lanes of 32 or 64 bits, with no instruction. LLVM does not see where they come from."""
         assert value.dtype is not None
         real = self.apply("bitcast", value, result=BY_NAME[f"float{value.dtype.bits}"])
-        fenced = self.builder.pure(f"call {real.type} @llvm.arithmetic.fence({real})", real.dtype, real.lanes, real)
-        return self.apply("bitcast", fenced, result=value.dtype)
+        return self.apply("bitcast", self.builder.fenced(real), result=value.dtype)
 
     def _binary(self, name: str, given: DType, result: DType, a: Value, b: Value) -> Value:
         if a.lanes != b.lanes:

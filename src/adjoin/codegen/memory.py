@@ -26,13 +26,15 @@ class Memory(Accesses):
 
     def load_whole_unless(self, strays: Value, at: Address, lanes: Lanes, guard: Value | None) -> Value:
         """A mask is needed only where the vector `strays` outside its array. The other lanes may hold anything."""
-        key, known = self.builder.reading(f"{at.pointer} {guard} {lanes}", at.sources), self.builder.known_here
-        if key not in known:
+
+        def read() -> Value:
             whole = self.load(at, Lanes(lanes.width, lanes.width), self.ops.apply("not", strays))
             with self.builder.seldom(strays, whole, self.builder.depth) as result:
                 result.append(self.load(at, lanes, guard))
-            [known[key]] = result
-        return known[key]
+            [value] = result
+            return value
+
+        return self.builder.load_by(read, f"{at.pointer} {guard} {lanes}", at.sources)
 
     def load_runs(self, at: Address, dtype: DType, lanes: Lanes) -> Value:
         """Runs of narrow elements, each as one `dtype`. They are the same run, or follow one another."""

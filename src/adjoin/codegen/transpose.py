@@ -45,9 +45,8 @@ def _transposed(builder: Builder, rows: Sequence[Value]) -> list[Value]:
 
     def mixed(a: Value, b: Value, picks: Sequence[int]) -> Value:
         value = builder.mixed(a, b, picks)
-        # The fence is no instruction. It spares LLVM a long search for shuffles to merge, which finds none.
-        fence = f"call {value.type} @llvm.arithmetic.fence({value})"
-        return builder.pure(fence, dtype, width, value) if dtype.is_float and not dtype.is_half else value
+        # The fence spares LLVM a long search for shuffles to merge, which finds none.
+        return builder.fenced(value) if dtype.is_float and not dtype.is_half else value
 
     # Interleaving each row of a square's first half with one of its second, again and again, transposes it.
     low = [n - n % side + n % side // 2 + n % 2 * width for n in range(width)]

@@ -18,13 +18,11 @@ from adjoin.ir.expr import Expr, Load, Op, Var
 from adjoin.ir.rewrite import substitute, substitute_all
 from adjoin.loops import words
 from adjoin.loops.tree import SUM_BLOCK, Block, Kind
-from adjoin.machine import LINE_BYTES, Cpu
+from adjoin.machine import LINE_BYTES, PAGE_BYTES, Cpu
 from adjoin.schedule.kernels.plan import Part, RegisterTiles, Sizes
 from adjoin.schedule.kernels.splits import Splits, Splitter, parts
 from adjoin.schedule.nests.nest import Nest, TiledContraction, reading
 from adjoin.tuning import TUNING
-
-_PAGE = 4096
 
 
 def widths(machine: Cpu) -> range:
@@ -64,7 +62,7 @@ def _most_rows(nest: Nest, axis: Var | None) -> int:
         for access, strides in nest.strides.items()
         if axis and (step := strides.get(axis)) and not access.is_write and access.buffer.slot is not None
     )
-    return TUNING.most_tile_rows - 2 * any(step % _PAGE == 0 for step in steps)
+    return TUNING.most_tile_rows - 2 * any(step % PAGE_BYTES == 0 for step in steps)
 
 
 def fetched_bytes(nest: Nest, scalars: Expr, row: Sequence[Var], height: int) -> float:
